@@ -1,0 +1,47 @@
+"""Who executes operations."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
+
+from pgsquehub.contract.operations import Operation
+
+T = TypeVar("T")
+
+
+class Executor(Protocol):
+    """Runs operations, each atomically. Raises only `QueueError`s, and never resends a call."""
+
+    def run(self, operation: Operation[T]) -> T: ...
+
+    async def arun(self, operation: Operation[T]) -> T: ...
+
+
+class Session(Executor, Protocol):
+    """An executor that connects when first used, reconnects when it must, and has a deadline."""
+
+    def close(self) -> None: ...
+
+    async def aclose(self) -> None: ...
+
+
+class Listener(Protocol):
+    """Wakes an idle worker."""
+
+    async def run(self) -> None:
+        """Listen until cancelled. Reconnect after any fault, and wake the worker after each connect."""
+
+    def patience(self, found_jobs: bool) -> float:
+        """The worker has looked and has room to spare: how many seconds may it wait for a wake-up?
+
+        Infinity when wake-ups can be relied on, or when there will be none.
+        """
+
+
+class Backend(Session, Protocol):
+    """A store. Safe to share between threads, event loops and forks. Its `repr` has no password."""
+
+    def session(self) -> Session:
+        """A connection for one caller at a time, which no other use of the backend can hold up."""
+
+    def listener(self, queues: Sequence[str], wake: Callable[[], None]) -> Listener:
+        """`wake` is called, on the listener's loop, when a queue may have work or on `restart`."""

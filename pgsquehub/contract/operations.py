@@ -1,0 +1,209 @@
+"""Every operation that a store offers, as data.
+
+These functions do no I/O. A backend looks the name up, sends the arguments to its SQL function or
+Lua script, and gives the reply, which is the same JSON from every store, to `decode`.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+
+from pgsquehub.contract.consuming import Exchange, Exchanged, Renewed
+from pgsquehub.contract.producing import NewComposition, NewJob, NewSchedule
+from pgsquehub.contract.reports import (
+    CompositionItem,
+    CompositionStatus,
+    FailedJob,
+    ListedJob,
+    QueueStatus,
+    ScheduleStatus,
+    StoredResult,
+    StoreInfo,
+)
+
+T = TypeVar("T")
+
+RECORD_SEPARATOR = b"\x1e"  # cannot occur in JSON text
+DEFAULT_RETENTION_HOURS = 168
+
+
+class Operation(msgspec.Struct, Generic[T], gc=False):
+    name: str
+    arguments: tuple[Any, ...]
+    decode: Callable[[bytes], T]
+
+
+@cache
+def _as(reply: object) -> Callable[[bytes], Any]:
+    return msgspec.json.Decoder(reply, strict=False).decode
+
+
+_decode_ids = _as(list[int])
+_decode_exchanged = _as(Exchanged)
+
+
+def _decode_exchange(reply: bytes) -> Exchanged:
+    # Payloads trail the JSON, each after a separator, so that a damaged one fails only its own job.
+    head, *payloads = reply.split(RECORD_SEPARATOR)
+    exchanged: Exchanged = _decode_exchanged(head)
+    for reservation, payload in zip(exchanged.jobs, payloads, strict=True):
+        reservation.payload = payload
+    return exchanged
+
+
+def inspect() -> Operation[StoreInfo]:
+    """Also where a backend refuses a schema, layout or server setting that it cannot work with."""
+    return Operation("inspect", (), _as(StoreInfo))
+
+
+# Jobs
+
+
+def dispatch(jobs: list[NewJob]) -> Operation[list[int]]:
+    """Store all or none. A job whose unique key is taken gets the id of the job that holds it."""
+    return Operation("dispatch", (jobs,), _decode_ids)
+
+
+def cancel_job(job_id: int) -> Operation[bool]:
+    """Remove a job that has no live lease. A member counts as cancelled, which stops its chain."""
+    return Operation("cancel_job", (job_id,), _as(bool))
+
+
+def exchange(request: Exchange) -> Operation[Exchanged]:
+    return Operation("exchange", (request,), _decode_exchange)
+
+
+def renew(ids: list[int], tokens: list[int], lease: float) -> Operation[Renewed]:
+    return Operation("renew", (ids, tokens, lease), _as(Renewed))
+
+
+def result(job_id: int) -> Operation[StoredResult]:
+    return Operation("result", (job_id,), _as(StoredResult))
+
+
+def list_jobs(
+    state: Literal["reserved", "delayed"], queue: str | None, limit: int
+) -> Operation[list[ListedJob]]:
+    """Some of the jobs in a state, the soonest due first, at a cost bounded by `limit`."""
+    return Operation("list_jobs", (state, queue, limit), _as(list[ListedJob]))
+
+
+def hasten(queues: list[str] | None) -> Operation[int]:
+    """Make delayed jobs due now, for tests. Gives how many; call again until that is 0."""
+    return Operation("hasten", (queues,), _as(int))
+
+
+# Queues and workers
+
+
+def status() -> Operation[list[QueueStatus]]:
+    """By name, every queue that has jobs or failed jobs, or is paused."""
+    return Operation("status", (), _as(list[QueueStatus]))
+
+
+def pause(queue: str) -> Operation[bool]:
+    """True if it was not paused before."""
+    return Operation("pause", (queue,), _as(bool))
+
+
+def resume(queue: str) -> Operation[bool]:
+    """True if it was paused."""
+    return Operation("resume", (queue,), _as(bool))
+
+
+def restart() -> Operation[int]:
+    """Count one more restart, and wake every worker to see it."""
+    return Operation("restart", (), _as(int))
+
+
+def tidy(limit: int) -> Operation[int]:
+    """Delete about `limit` things that have expired, such as results. Gives how many."""
+    return Operation("tidy", (limit,), _as(int))
+
+
+# Failed jobs
+
+
+def list_failed(queue: str | None, limit: int, offset: int) -> Operation[list[FailedJob]]:
+    """Newest first."""
+    return Operation("list_failed", (queue, limit, offset), _as(list[FailedJob]))
+
+
+def get_failed(job_id: int) -> Operation[FailedJob | None]:
+    return Operation("get_failed", (job_id,), _as(FailedJob | None))
+
+
+def retry_failed(job_id: int) -> Operation[int | None]:
+    """Swap the record for a standalone job, and give its id.
+
+    The job keeps its queue, priority, options and limit, and its unique key if that is free.
+    """
+    return Operation("retry_failed", (job_id,), _as(int | None))
+
+
+def retry_oldest_failed(before: float, limit: int) -> Operation[int]:
+    """Retry, oldest first, up to `limit` that failed no later than the Unix time. Gives how many."""
+    return Operation("retry_oldest_failed", (before, limit), _as(int))
+
+
+def forget_failed(job_id: int) -> Operation[bool]:
+    return Operation("forget_failed", (job_id,), _as(bool))
+
+
+def forget_oldest_failed(before: float, limit: int) -> Operation[int]:
+    """Delete up to `limit` that failed no later than the Unix time. Gives how many."""
+    return Operation("forget_oldest_failed", (before, limit), _as(int))
+
+
+# Compositions
+
+
+def compose(composition: NewComposition) -> Operation[str]:
+    """Store the tree and start its first jobs. The id is a lower-case UUID."""
+    return Operation("compose", (composition,), _as(str))
+
+
+def composition_status(composition_id: str) -> Operation[CompositionStatus | None]:
+    return Operation("composition_status", (composition_id,), _as(CompositionStatus | None))
+
+
+def composition_items(composition_id: str, limit: int) -> Operation[list[CompositionItem]]:
+    """The first `limit` nodes of the tree, by position."""
+    return Operation("composition_items", (composition_id, limit), _as(list[CompositionItem]))
+
+
+def list_compositions(limit: int, offset: int) -> Operation[list[CompositionStatus]]:
+    """Newest first."""
+    return Operation("list_compositions", (limit, offset), _as(list[CompositionStatus]))
+
+
+def cancel_composition(composition_id: str) -> Operation[bool]:
+    return Operation("cancel_composition", (composition_id,), _as(bool))
+
+
+def prune_compositions(before: float, limit: int) -> Operation[int]:
+    """Delete up to `limit` that finished no later than the Unix time. Gives how many; 0 at the end."""
+    return Operation("prune_compositions", (before, limit), _as(int))
+
+
+# Schedules
+
+
+def declare_schedules(application: str, schedules: list[NewSchedule]) -> Operation[int]:
+    """Store these, and retire the others that the application declared before. Gives how many it has.
+
+    `tidy` deletes a retired schedule once its next run is 30 days overdue.
+    """
+    return Operation("declare_schedules", (application, schedules), _as(int))
+
+
+def list_schedules() -> Operation[list[ScheduleStatus]]:
+    """By name, retired ones included."""
+    return Operation("list_schedules", (), _as(list[ScheduleStatus]))
+
+
+def fire_schedule(name: str, tick: float, following: float, job: NewJob) -> Operation[int | None]:
+    """If the next run is still `tick` and is due, move it to `following`, dispatch, and give the id."""
+    return Operation("fire_schedule", (name, tick, following, job), _as(int | None))

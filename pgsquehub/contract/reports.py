@@ -1,0 +1,112 @@
+"""What a store tells of itself. Stores send times as Unix seconds."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from pgsquehub.contract.producing import Kind
+
+CompositionState = Literal[
+    "active", "cancelling", "completed", "completed_with_failures", "failed", "cancelled"
+]
+MemberState = Literal["dormant", "started", "succeeded", "failed", "cancelled"]
+
+
+class StoreInfo(Struct, frozen=True):
+    now: float
+    restarts: int
+    durable: bool  # whether commits reach a log on disk
+
+
+class QueueStatus(Struct, frozen=True):
+    """A job whose lease has expired, or that waits on a limit, counts as ready."""
+
+    queue: str
+    ready: int
+    delayed: int
+    reserved: int
+    failed: int
+    oldest_ready_age: float | None  # seconds since it fell due
+    paused: bool
+
+
+class ListedJob(Struct, frozen=True):
+    id: int
+    job: str
+    queue: str
+    priority: int
+    attempts: int
+    due_at: datetime
+    lease_until: datetime | None
+    composition_id: str | None
+
+
+class FailedJob(Struct, frozen=True):
+    """A job that ran out of tries. `id` is the id it had as a job, and `payload` is JSON text."""
+
+    id: int
+    job: str
+    queue: str
+    payload: str
+    attempts: int
+    error_type: str
+    message: str
+    traceback: str
+    failed_at: datetime
+    composition_id: str | None
+
+    def __repr__(self) -> str:
+        return f"FailedJob(id={self.id}, job={self.job!r}, error_type={self.error_type!r})"
+
+
+class StoredResult(Struct, frozen=True):
+    state: Literal["pending", "succeeded", "failed", "cancelled", "unknown"]
+    result: str | None = None  # JSON text; None after a success means it could not be encoded
+    message: str | None = None  # why not, or for a failed job its error type
+
+
+class CompositionStatus(Struct, frozen=True):
+    """A snapshot of a chain or batch. The counts are of jobs, at any depth."""
+
+    id: str
+    kind: Literal["chain", "batch"]
+    state: CompositionState
+    total: int
+    succeeded: int
+    failed: int
+    cancelled: int
+    created_at: datetime
+    finished_at: datetime | None
+
+    @property
+    def pending(self) -> int:
+        """Jobs that have not ended, reserved ones included."""
+        return self.total - self.succeeded - self.failed - self.cancelled
+
+    @property
+    def progress(self) -> int:
+        """The share of jobs that have ended, in whole percent, rounded down."""
+        return 100 * (self.total - self.pending) // self.total
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in ("active", "cancelling")
+
+
+class CompositionItem(Struct, frozen=True):
+    position: int
+    parent: int | None
+    kind: Kind
+    job: str | None  # the name; None for a chain or batch
+    state: MemberState | None  # likewise
+
+
+class ScheduleStatus(Struct, frozen=True):
+    name: str
+    cron: str
+    timezone: str
+    job: str
+    queue: str
+    next_at: datetime
+    retired: bool  # the application that declared it no longer does
