@@ -1,0 +1,91 @@
+"""A private server's files: its data, its password and the folder of its socket."""
+
+import fcntl
+import hashlib
+import os
+import secrets
+import shutil
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from pgsquehub.embedded.account import Account
+from pgsquehub.embedded.programs import find_programs
+from pgsquehub.embedded.tether import if_we_die
+from pgsquehub.errors import ConfigurationError, StoreUnavailable
+
+SUPERUSER = "postgres"
+
+
+class Cluster:
+    """Holds a folder for one server, until `cleanup` is closed."""
+
+    def __init__(self, folder: Path, cleanup: ExitStack) -> None:
+        self.programs = find_programs()
+        self.data = folder / "data"
+        self.password_file = folder / "password"
+        # A socket's path has room for about 100 bytes, so it can't lie in `folder` or under TMPDIR.
+        # Its name follows from the folder's, which keeps a kept server's URL the same from run to run.
+        self.sockets = Path("/tmp", f"pgsquehub-{hashlib.sha256(bytes(folder)).hexdigest()[:16]}")
+        self._account = Account.unprivileged()
+
+        folder.mkdir(parents=True, exist_ok=True)
+        self._account.make_folder(self.data)
+        self._descriptor = os.open(self.data, os.O_RDONLY)
+        cleanup.callback(os.close, self._descriptor)
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigurationError(f"A server is already running in {folder}.") from None
+        self._account.make_folder(self.sockets)
+        cleanup.callback(shutil.rmtree, self.sockets, ignore_errors=True)
+        cleanup.enter_context(if_we_die('rm -rf "$1"', self.sockets))
+
+    @property
+    def exists(self) -> bool:
+        return (self.data / "PG_VERSION").exists()
+
+    def command(self, program: str, *arguments: str) -> list[str]:
+        """A PostgreSQL program's command line for this data, to be run with `process_options`."""
+        # Root's stand-in may be barred from the folders above the data, such as /root, so it is given
+        # the open folder instead of the way there.
+        opened = Path(f"/proc/self/fd/{self._descriptor}")
+        data = opened if self._account.is_stand_in and opened.exists() else self.data
+        return [str(self.programs / program), "-D", str(data), *arguments]
+
+    def process_options(self) -> dict[str, Any]:
+        return {**self._account.process_options(), "pass_fds": [self._descriptor]}
+
+    def run(self, program: str, *arguments: str) -> None:
+        command = self.command(program, *arguments)
+        done = subprocess.run(command, capture_output=True, errors="replace", **self.process_options())
+        if done.returncode:
+            raise StoreUnavailable(f"{program} failed in {self.data}: {' '.join(done.stderr.split())}")
+
+    def create(self, *, flush: bool) -> None:
+        self.password_file.touch(mode=0o600)
+        self.password_file.write_text(secrets.token_hex(16))
+        # The folder of the socket is private too, and initdb can reach it.
+        handed_over = self.sockets / "password"
+        shutil.copyfile(self.password_file, handed_over)
+        handed_over.chmod(0o644)
+        self.run(
+            "initdb",
+            f"--username={SUPERUSER}",
+            f"--pwfile={handed_over}",
+            "--auth-local=trust",
+            "--auth-host=scram-sha-256",
+            "--encoding=UTF8",
+            "--locale=C",
+            *([] if flush else ["--no-sync"]),
+        )
+        handed_over.unlink()
+
+    def is_served_by(self, pid: int) -> bool:
+        """Whether that server takes connections yet, read from the file that pg_ctl also reads."""
+        try:
+            lines = (self.data / "postmaster.pid").read_bytes().splitlines()
+        except FileNotFoundError:
+            return False
+        return len(lines) >= 8 and int(lines[0]) == pid and lines[7].strip() in (b"ready", b"standby")

@@ -1,0 +1,115 @@
+"""Starts and stops a private PostgreSQL server."""
+
+import os
+import signal
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Literal, Self
+
+from pgsquehub.embedded.cluster import SUPERUSER, Cluster
+from pgsquehub.embedded.tether import TetheredProcess, if_we_die
+from pgsquehub.errors import ConfigurationError, InvalidArgument, StoreUnavailable
+
+_STOP_SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
+_START_TIMEOUT = 120
+
+
+class PrivateServer:
+    """A PostgreSQL server that runs for the length of a `with` block, on a socket that only you can reach.
+
+    Its data is kept in `folder`, or thrown away if there is none. `settings` are PostgreSQL's, read at each
+    start. With a `port`, it also listens on loopback, behind a random password: see `tcp_url`.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str] | None = None,
+        settings: Mapping[str, object] | None = None,
+        *,
+        port: int | None = None,
+    ) -> None:
+        self.settings = dict(settings or {})
+        self.port = port or 5432  # Without TCP it only names the socket.
+        self._on_tcp = port is not None
+        self._kept_folder = None if folder is None else Path(folder).expanduser().resolve()
+        self._process: TetheredProcess | None = None
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            try:
+                self.folder = self._kept_folder or _temporary_folder(cleanup)
+                self.cluster = Cluster(self.folder, cleanup)
+                if not self.cluster.exists:
+                    self._create()
+                cleanup.callback(self.stop, "fast" if self._kept_folder else "immediate")
+                self.start()
+            except OSError as error:
+                raise ConfigurationError(f"Cannot set up a private PostgreSQL: {error}") from error
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def url(self) -> str:
+        return f"postgresql://{SUPERUSER}@/postgres?host={self.cluster.sockets}&port={self.port}"
+
+    @property
+    def tcp_url(self) -> str:
+        if not self._on_tcp:
+            raise ConfigurationError("This server has no TCP port. Give it one with port=.")
+        password = self.cluster.password_file.read_text()
+        return f"postgresql://{SUPERUSER}:{password}@127.0.0.1:{self.port}/postgres"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "server.log"
+
+    @property
+    def running(self) -> bool:
+        return self._process is not None and self._process.running
+
+    def start(self) -> None:
+        """Starts the server again after `stop`, and waits until it takes connections."""
+        if self.running:
+            return
+        self.stop()
+        settings = {
+            "listen_addresses": "127.0.0.1" if self._on_tcp else "",
+            "port": self.port,
+            "unix_socket_directories": self.cluster.sockets,
+            **self.settings,
+        }
+        command = self.cluster.command("postgres", *(f"--{name}={value}" for name, value in settings.items()))
+        self.log.touch(mode=0o600)
+        logged_before = self.log.stat().st_size
+        self._process = TetheredProcess(command, self.log, signal.SIGQUIT, **self.cluster.process_options())
+        deadline = time.monotonic() + _START_TIMEOUT
+        while not self.cluster.is_served_by(self._process.pid):
+            if not self.running or time.monotonic() > deadline:
+                self.stop("immediate")
+                last_words = self.log.read_bytes()[logged_before:].decode(errors="replace").splitlines()[-4:]
+                raise StoreUnavailable(f"The private PostgreSQL did not start: {' '.join(last_words)}")
+            time.sleep(0.01)
+
+    def stop(self, mode: Literal["smart", "fast", "immediate"] = "fast") -> None:
+        """Stops the server and keeps its data. The modes are pg_ctl's: "immediate" acts like a crash."""
+        if mode not in _STOP_SIGNALS:
+            raise InvalidArgument(f"A stop mode is one of {', '.join(_STOP_SIGNALS)}, not {mode!r}.")
+        if self._process is not None:
+            self._process.end(_STOP_SIGNALS[mode])
+            self._process = None
+
+    def _create(self) -> None:
+        self.cluster.create(flush=self._kept_folder is not None)
+
+
+def _temporary_folder(cleanup: ExitStack) -> Path:
+    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="pgsquehub-")))
+    # The pause lets the server stop writing first.
+    cleanup.enter_context(if_we_die('sleep 1; rm -rf "$1"', folder))
+    return folder

@@ -1,0 +1,57 @@
+"""Cleans up after this process even when it is killed.
+
+A small shell waits on a pipe from us. The kernel closes that pipe however we end.
+"""
+
+import signal
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+
+@contextmanager
+def if_we_die(script: str, *arguments: str | Path) -> Iterator[None]:
+    """Runs a shell script if this process ends inside the block."""
+    watcher = subprocess.Popen(
+        ["/bin/sh", "-c", f"read -r _ || {{ {script}; }}", "sh", *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        yield
+    finally:
+        watcher.communicate(b"\n")
+
+
+class TetheredProcess:
+    """A server that does not outlive us, and that the terminal's Ctrl-C does not reach."""
+
+    def __init__(
+        self, command: Sequence[str | Path], log: Path, last_signal: signal.Signals, **options: Any
+    ) -> None:
+        with log.open("ab") as output:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                **options,
+            )
+        self.pid = self._process.pid
+        self._tether = ExitStack()
+        name = last_signal.name.removeprefix("SIG")
+        self._tether.enter_context(if_we_die('kill -s "$1" "$2"', name, str(self.pid)))
+
+    @property
+    def running(self) -> bool:
+        return self._process.poll() is None
+
+    def end(self, with_signal: signal.Signals) -> None:
+        self._process.send_signal(with_signal)
+        self._process.wait()
+        self._tether.close()

@@ -1,0 +1,54 @@
+"""Alembic's commands, on pgsquehub's own revisions."""
+
+import io
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+
+from pgsquehub.errors import SchemaError
+from pgsquehub.migrations.files import SCRIPTS
+from pgsquehub.migrations.history import revisions_through
+
+# Alembic keeps the running migration in module globals.
+_one_at_a_time = threading.Lock()
+
+
+def upgrade(url: str, revision: str = "head") -> None:
+    """Installs the schema, or brings it up to `revision`. Any number of callers may do so at once."""
+    revisions_through(revision)
+    with _configured(url) as config:
+        command.upgrade(config, revision)
+
+
+def downgrade(url: str, revision: str) -> None:
+    """Takes the schema back to `revision`. "base" leaves only the empty version table."""
+    revisions_through(revision)
+    with _configured(url) as config:
+        command.downgrade(config, revision)
+
+
+def upgrade_sql(revision: str = "head", *, since: str = "base") -> str:
+    """The script that takes a database from `since` to `revision`, for someone else to run."""
+    revisions_through(since)
+    revisions_through(revision)
+    with _configured(None) as config:
+        config.output_buffer = script = io.StringIO()
+        command.upgrade(config, f"{since}:{revision}", sql=True)
+    return script.getvalue()
+
+
+@contextmanager
+def _configured(url: str | None) -> Iterator[Config]:
+    config = Config(attributes={"url": url})
+    config.set_main_option("script_location", str(SCRIPTS).replace("%", "%%"))
+    try:
+        with _one_at_a_time:
+            yield config
+    except CommandError as error:
+        raise SchemaError(
+            f"Cannot migrate: {error}. If a later release of pgsquehub made this schema, use that release."
+        ) from error

@@ -1,0 +1,15 @@
+"""The line of revisions."""
+
+from alembic.script import Script, ScriptDirectory
+
+from pgsquehub.errors import InvalidArgument
+from pgsquehub.migrations.files import SCRIPTS
+
+
+def revisions_through(last: str) -> list[Script]:
+    """The revisions up to and including `last`, oldest first. Refuses a name that is not one."""
+    revisions = list(ScriptDirectory(SCRIPTS).walk_revisions())[::-1]
+    names = ["base", *(script.revision for script in revisions), "head"]
+    if last not in names:
+        raise InvalidArgument(f"There is no revision {last!r}. This release has {', '.join(names)}.")
+    return revisions[: names.index(last)]
