@@ -1,0 +1,124 @@
+"""Turns the contract's records into what the Lua functions take.
+
+Ids and tokens go as strings, and text that will be sent back goes as JSON, so Lua only splices.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter
+from uuid import uuid4
+
+import msgspec
+
+from pgsquehub.contract.consuming import Exchange, Outcome
+from pgsquehub.contract.producing import NewComposition, NewJob, StoredLimit
+from pgsquehub.errors import InvalidArgument
+
+MAX_JOBS_PER_DISPATCH = 500_000
+
+Arguments = Sequence[object]
+
+_shared_fields = attrgetter("job", "queue", "priority", "keep_result", "limit", "options", "delay", "at")
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+@lru_cache(maxsize=4096)
+def _definition(
+    job: str, queue: str, priority: int, keep: float | None, limit: StoredLimit | None, options: bytes | None
+) -> str:
+    """The lines of a job's record that never change; see lua/records.lua."""
+    limit_lines = (_json(limit.key), limit.concurrency, limit.rate, limit.per) if limit else (None,) * 4
+    lines = (queue, priority, _json(job), keep, *limit_lines, options.decode() if options else None)
+    return "\n".join("" if line is None else str(line) for line in lines)
+
+
+def _define(job: NewJob, options: bytes | None) -> str:
+    return _definition(job.job, job.queue, job.priority, job.keep_result, job.limit, options)
+
+
+def _run(jobs: list[NewJob], options: bytes | None) -> Arguments:
+    first = jobs[0]
+    payloads = [job.payload.decode() for job in jobs]
+    keys = None
+    if any([job.unique is not None for job in jobs]):  # noqa: C419 (quicker than a generator)
+        keys = ["" if job.unique is None else _json(job.unique) for job in jobs]
+    return _define(first, options), first.delay, first.at, payloads, keys
+
+
+def dispatch(jobs: list[NewJob]) -> Arguments:
+    if len(jobs) > MAX_JOBS_PER_DISPATCH:
+        raise InvalidArgument(
+            f"One dispatch to Redis holds at most {MAX_JOBS_PER_DISPATCH:,} jobs, and this has {len(jobs):,}."
+        )
+    runs = (list(alike) for _, alike in groupby(jobs, _shared_fields))
+    return ([_run(run, run[0].options) for run in runs],)
+
+
+def fire_schedule(name: str, tick: float, following: float, job: NewJob) -> Arguments:
+    return name, tick, following, _run([job], job.options)
+
+
+def job_id(job_id: int) -> Arguments:
+    return (str(job_id),)
+
+
+def renew(ids: list[int], tokens: list[int], lease: float) -> Arguments:
+    return list(map(str, ids)), list(map(str, tokens)), lease
+
+
+def _details(outcome: Outcome) -> dict[str, object]:
+    details: dict[str, object] = {"action": outcome.action}
+    if outcome.action == "ack":
+        result = {"state": "succeeded", "result": outcome.result, "message": outcome.message}
+        details.update(result=_json(result), seconds=outcome.keep_result)
+    elif outcome.action == "release":
+        details.update(delay=outcome.delay, refund=outcome.refund, unknown=outcome.unknown)
+    elif outcome.action == "fail":
+        error = {name: getattr(outcome, name) or "" for name in ("error_type", "message", "traceback")}
+        details.update(error=_json(error))
+    return details
+
+
+def exchange(request: Exchange) -> Arguments:
+    ids, tokens = list(map(str, request.ack_ids)), list(map(str, request.ack_tokens))
+    details = {}
+    for outcome in request.outcomes:
+        ids.append(str(outcome.id))
+        tokens.append(str(outcome.token))
+        if outcome.action != "ack" or outcome.keep_result is not None:
+            details[len(ids)] = _details(outcome)
+    limits = request.max_jobs, request.max_recovered, request.max_limited
+    return ids, tokens, details, request.queues, request.lease, *limits
+
+
+def _dormant(job: NewJob) -> str:
+    at = "" if job.at is None else job.at
+    return f"{job.delay}\x1e{at}\x1e{job.payload.decode()}\x1e{_define(job, job.options)}"
+
+
+def _follow_up(job: NewJob) -> Arguments:
+    """Its options are left open, for the closing script to append the status."""
+    inner = (job.options or b"{}").strip()[1:-1].strip()
+    return _run([job], b'{%b"follows":' % (inner + b"," if inner else b""))
+
+
+def compose(composition: NewComposition) -> Arguments:
+    """Nodes are spelled as lua/trees.lua reads them."""
+    nodes: list[str] = []
+    dormant: list[str] = []
+    for position, item in enumerate(composition.items):
+        parent = "null" if item.parent is None else item.parent
+        rest = f"dormant 0 {_json(item.job.job)}" if item.job else f"ok {item.children} null"
+        nodes += str(position), f"{item.kind} {parent} {item.last} {rest}"
+        if item.job:
+            dormant += str(position), _dormant(item.job)
+    follow_ups = {
+        name: _follow_up(job)
+        for name in ("on_success", "on_failure", "on_finish")
+        if (job := getattr(composition, name))
+    }
+    return str(uuid4()), composition.items[0].kind, len(dormant) // 2, nodes, dormant, follow_ups

@@ -1,0 +1,87 @@
+"""Executes operations on Redis, from any thread, event loop or forked process."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+from weakref import WeakSet
+
+from pgsquehub.backends.redis.commands import Commands
+from pgsquehub.backends.redis.conversation import Conversation
+from pgsquehub.backends.redis.listener import RedisListener
+from pgsquehub.backends.redis.pools import AsyncPool, Pool
+from pgsquehub.backends.redis.server import Server
+from pgsquehub.contract.backend import Listener, Session
+from pgsquehub.contract.operations import Operation
+from pgsquehub.contract.settings import StoreSettings
+
+T = TypeVar("T")
+
+
+class RedisSession:
+    def __init__(self, server: Server, commands: Commands, size: int) -> None:
+        self._server = server
+        self._commands = commands
+        self._size = size
+        self._pool = Pool(server, size)
+        self._async_pools: dict[asyncio.AbstractEventLoop, AsyncPool] = {}
+        _sessions.add(self)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._server}>"
+
+    def run(self, operation: Operation[T]) -> T:
+        return operation.decode(self._pool.converse(self._conversation(operation)))
+
+    async def arun(self, operation: Operation[T]) -> T:
+        pool = self._async_pools.get(asyncio.get_running_loop()) or await self._open_async_pool()
+        return operation.decode(await pool.converse(self._conversation(operation)))
+
+    def close(self) -> None:
+        """Async connections close with `aclose`, or with their loop."""
+        self._pool.close()
+
+    async def aclose(self) -> None:
+        self.close()
+        if pool := self._async_pools.get(asyncio.get_running_loop()):
+            await pool.close()
+
+    def _conversation(self, operation: Operation[T]) -> Conversation:
+        return Conversation(self._server, self._commands, operation.name, operation.arguments)
+
+    async def _open_async_pool(self) -> AsyncPool:
+        for loop in list(self._async_pools):
+            if loop.is_closed():
+                self._async_pools.pop(loop, None)
+        pool = self._async_pools[asyncio.get_running_loop()] = AsyncPool(self._server, self._size)
+        await pool.open()
+        return pool
+
+    def _leave_connections_to_parent(self) -> None:
+        # Closing an async connection here would take it out of the parent's event loop too.
+        _inherited.append(self._async_pools)
+        self._pool, self._async_pools = Pool(self._server, self._size), {}
+
+
+class RedisBackend(RedisSession):
+    def __init__(self, url: str, settings: StoreSettings) -> None:
+        server = Server(url, settings.timeout)
+        super().__init__(server, Commands(settings, server.database), settings.pool_size)
+
+    def session(self) -> Session:
+        return RedisSession(self._server, self._commands, size=1)
+
+    def listener(self, queues: Sequence[str], wake: Callable[[], None]) -> Listener:
+        return RedisListener(self._server, self._commands, queues, wake)
+
+
+_sessions: WeakSet[RedisSession] = WeakSet()
+_inherited: list[object] = []
+
+
+def _after_fork() -> None:
+    for session in _sessions:
+        session._leave_connections_to_parent()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,122 @@
+"""One connection each, sync and async, carrying out the steps of conversations.
+
+After any failure a link drops its connection, so a late reply is never taken for the next one.
+"""
+
+import asyncio
+import select
+import time
+from typing import Any
+
+import redis
+import redis.asyncio
+
+from pgsquehub.backends.redis.conversation import Connect, Conversation, Step
+from pgsquehub.backends.redis.server import Address, Server
+
+
+def _is_quiet(descriptor: int) -> bool:
+    """An idle connection has nothing to read, unless the server has closed it."""
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return not poller.poll(0)
+
+
+class Link:
+    _connection: Any  # redis-py's sync connections have no annotations
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._address: Address | None = None
+
+    def converse(self, conversation: Conversation) -> Any:
+        if self._address and not self._is_alive():
+            self.close()
+        steps = conversation.steps(self._address)
+        try:
+            step = next(steps)
+            while True:
+                try:
+                    reply = self._perform(step, conversation.deadline)
+                except (redis.RedisError, OSError) as error:
+                    step = steps.throw(error)
+                else:
+                    step = steps.send(reply)
+        except StopIteration as end:
+            return end.value
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._address:
+            self._address = None
+            self._connection.disconnect()
+
+    def _is_alive(self) -> bool:
+        socket = self._connection._sock
+        return socket is not None and _is_quiet(socket.fileno())
+
+    def _perform(self, step: Step, deadline: float) -> Any:
+        if isinstance(step, bytes):
+            self._connection._sock.settimeout(max(deadline - time.monotonic(), 0.001))
+            self._connection.send_packed_command([step], check_health=False)
+            return self._connection.read_response()
+        if isinstance(step, Connect):
+            self.close()
+            self._connection, self._address = self._server.sync_connection(step.address), step.address
+            return self._connection.connect()
+        return time.sleep(step)
+
+
+class AsyncLink:
+    connection: redis.asyncio.Connection
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._address: Address | None = None
+
+    async def converse(self, conversation: Conversation) -> Any:
+        if self._address and not self._is_alive():
+            await self.close()
+        steps = conversation.steps(self._address)
+        try:
+            step = next(steps)
+            while True:
+                try:
+                    async with asyncio.timeout(conversation.deadline - time.monotonic()):
+                        reply = await self._perform(step)
+                except (redis.RedisError, OSError) as error:
+                    step = steps.throw(error)
+                else:
+                    step = steps.send(reply)
+        except StopIteration as end:
+            return end.value
+        except BaseException:
+            await self.close()
+            raise
+
+    async def close(self) -> None:
+        if self._address:
+            self._address = None
+            # A polite close would wait for a server that may be gone.
+            if writer := self.connection._writer:
+                writer.transport.abort()
+            await self.connection.disconnect(nowait=True)
+
+    def _is_alive(self) -> bool:
+        # The socket is asked, since the loop may not have run since the server closed it.
+        writer = self.connection._writer
+        if writer is None or writer.is_closing():
+            return False
+        return _is_quiet(writer.get_extra_info("socket").fileno())
+
+    async def _perform(self, step: Step) -> Any:
+        if isinstance(step, bytes):
+            await self.connection.send_packed_command([step], check_health=False)
+            return await self.connection.read_response()
+        if isinstance(step, Connect):
+            await self.close()
+            self.connection, self._address = self._server.async_connection(step.address), step.address
+            return await self.connection.connect()  # type: ignore[no-untyped-call]
+        return await asyncio.sleep(step)

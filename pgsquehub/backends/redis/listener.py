@@ -1,0 +1,71 @@
+"""Wakes an idle worker when a script publishes to one of its queues."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Callable, Sequence
+
+import redis
+
+from pgsquehub.backends.redis.commands import Commands, pack
+from pgsquehub.backends.redis.conversation import Conversation, translate
+from pgsquehub.backends.redis.links import AsyncLink
+from pgsquehub.backends.redis.server import Server
+from pgsquehub.errors import QueueError
+
+logger = logging.getLogger("pgsquehub")
+
+FIRST_PAUSE = 0.05
+LONGEST_PAUSE = 1.0
+
+
+class RedisListener:
+    def __init__(
+        self, server: Server, commands: Commands, queues: Sequence[str], wake: Callable[[], None]
+    ) -> None:
+        self._server = server
+        self._commands = commands
+        self._queues = list(queues)
+        self._wake = wake
+        self._pause = FIRST_PAUSE
+
+    async def run(self) -> None:
+        while True:
+            link = AsyncLink(self._server)
+            try:
+                await self._listen(link)
+            except (redis.RedisError, OSError) as error:
+                self._report(translate(error, self._server))
+            except QueueError as error:
+                self._report(error)
+            finally:
+                await link.close()
+            await asyncio.sleep(self._pause)
+            self._pause = min(2 * self._pause, LONGEST_PAUSE)
+
+    def patience(self, found_jobs: bool) -> float:
+        return math.inf
+
+    def _report(self, error: QueueError) -> None:
+        if self._pause == FIRST_PAUSE:
+            logger.warning("Not hearing of new jobs, and polling until that is mended. %s", error)
+
+    async def _listen(self, link: AsyncLink) -> None:
+        """Returns when a cluster has moved the namespace to another node."""
+        await link.converse(Conversation(self._server, self._commands, "inspect", ()))
+        connection = link.connection
+        await connection.send_packed_command([self._commands.subscribe(self._queues)], check_health=False)
+        is_reply_owed = True
+        while True:
+            message = await connection.read_response(timeout=self._server.timeout)
+            if message is None:
+                # Silence may be a half-open connection.
+                if is_reply_owed:
+                    raise TimeoutError
+                await connection.send_packed_command([pack(b"PING")], check_health=False)
+            elif message[0] == b"sunsubscribe":
+                return
+            elif message[0] != b"pong":
+                self._pause = FIRST_PAUSE
+                self._wake()
+            is_reply_owed = message is None

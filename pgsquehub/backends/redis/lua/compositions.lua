@@ -1,0 +1,90 @@
+-- The operations on chains and batches.
+
+local json = require('json')
+local store = require('store')
+local trees = require('trees')
+
+local call = redis.call
+
+local compositions = {}
+
+local function all_nodes(tree, limit)
+  return trees.nodes_between(tree, 0, math.min(trees.node(tree, '0').last, limit - 1))
+end
+
+-- `nodes` and `dormant` hold the fields and values of those hashes in turn.
+function compositions.create(id, kind, total, nodes, dormant, follow_ups)
+  local members = require('members')
+  local key, nodes_key, dormant_key = trees.keys(id)
+  call('HSET', key, 'kind', kind, 'state', 'active', 'total', store.digits(total), 'created', store.now_digits)
+  store.write('HSET', nodes_key, nodes)
+  store.write('HSET', dormant_key, dormant)
+  for name, run in pairs(follow_ups) do
+    call('HSET', dormant_key, name, cmsgpack.pack(run))
+  end
+  call('ZADD', trees.BY_CREATION, store.now_digits, id)
+  local tree = trees.load(id)
+  members.start(tree, trees.node(tree, '0'))
+  trees.save(tree)
+  return json.text(id)
+end
+
+function compositions.status(id)
+  local tree = trees.load(id)
+  return tree and trees.describe(tree) or 'null'
+end
+
+function compositions.items(id, limit)
+  local tree, items = trees.load(id), {}
+  for index, node in ipairs(tree and all_nodes(tree, limit) or {}) do
+    items[index] = json.object({
+      position = node.position,
+      parent = node.parent,
+      kind = json.text(node.kind),
+      job = node.name,
+      state = json.text(node.kind == 'job' and node.state),
+    })
+  end
+  return json.array(items)
+end
+
+function compositions.list(limit, offset)
+  trees.delete_expired(store.STEP)
+  local listed = {}
+  for _, id in ipairs(store.newest(trees.BY_CREATION, limit, offset)) do
+    local tree = trees.load(id)
+    listed[#listed + 1] = tree and trees.describe(tree)
+  end
+  return json.array(listed)
+end
+
+function compositions.cancel(id)
+  local tree = trees.load(id)
+  if not tree or tree.finished then
+    return false
+  end
+  local members, queues = require('members'), require('queues')
+  local nodes, started, unreserved = all_nodes(tree, math.huge), {}, {}
+  tree.state = 'cancelling'
+  members.cancel_dormant(tree, nodes)
+  for _, node in ipairs(nodes) do
+    if node.state == 'started' then
+      started[#started + 1] = node.number
+    end
+  end
+  for _, job in ipairs(require('records').load(started)) do
+    if not queues.has_live_lease(job) then
+      unreserved[#unreserved + 1] = job
+    end
+  end
+  require('jobs').cancel_all(unreserved)
+  members.save_or_close(tree)
+  return true
+end
+
+function compositions.prune(before, limit)
+  trees.delete_expired(store.STEP)
+  return trees.delete(store.up_to(trees.BY_FINISH, store.digits(store.micros(before)), limit))
+end
+
+return compositions

@@ -1,0 +1,117 @@
+-- Due jobs under a limit wait in one line for each queue and key. Only the head of a line is in
+-- its queue's `open` set, and a head that proves blocked leaves that set until a slot is freed or
+-- its window moves on. So a reservation never steps over the jobs of a blocked key.
+
+local records = require('records')
+local store = require('store')
+
+local call = redis.call
+
+local RUNNING = store.prefix .. 'running:'
+local STARTS = store.prefix .. 'starts:'
+local LINES = store.prefix .. 'lines:'
+
+local limits = {}
+
+local function line_of(queue, key)
+  return queue.line .. ':' .. key
+end
+
+-- Offer the head of a line to reservations. False if the line is empty.
+function limits.open(queue, key)
+  local head = call('ZRANGE', line_of(queue, key), '0', '0', 'WITHSCORES')
+  return head[1] ~= nil and call('ZADD', queue.open, head[2], head[1])
+end
+
+function limits.join(job)
+  local queue, key, place = job.queue, job.limit.key, records.place(job)
+  local line = line_of(queue, key)
+  call('ZADD', line, job.rank, place)
+  local front = call('ZRANGE', line, '0', '1')
+  if front[1] == place then
+    call('ZADD', queue.open, job.rank, place)
+    if front[2] then
+      call('ZREM', queue.open, front[2])
+    else
+      call('SADD', LINES .. key, queue.name)
+    end
+  end
+end
+
+-- Gives whether the line has a next job.
+local function step_out(job)
+  local queue, key, place = job.queue, job.limit.key, records.place(job)
+  call('ZREM', line_of(queue, key), place)
+  call('ZREM', queue.open, place)
+  call('ZREM', queue.limited, job.id)
+  if limits.open(queue, key) then
+    return true
+  end
+  call('SREM', LINES .. key, queue.name)
+  call('ZREM', queue.throttled, key)
+  return false
+end
+
+function limits.leave(job)
+  if step_out(job) then
+    store.wake(job.queue.channel) -- the next job's numbers may let it start
+  end
+end
+
+function limits.occupy(job)
+  call('SADD', RUNNING .. job.limit.key, job.id)
+end
+
+function limits.vacate(job)
+  local key = job.limit.key
+  if call('SREM', RUNNING .. key, job.id) == 1 then
+    for _, name in ipairs(call('SMEMBERS', LINES .. key)) do
+      local queue = records.queue(name)
+      limits.open(queue, key)
+      store.wake(queue.channel)
+    end
+  end
+end
+
+local function is_full(limit)
+  return limit.concurrency and call('SCARD', RUNNING .. limit.key) >= limit.concurrency
+end
+
+-- When the window next has room, if it has none now.
+local function throttled_until(limit)
+  local oldest = limit.rate and store.score_at(STARTS .. limit.key, store.digits(-limit.rate))
+  local opens = oldest and oldest + store.micros(limit.per)
+  return opens and opens > store.now and store.digits(opens)
+end
+
+local function count_start(job)
+  local starts, per = STARTS .. job.limit.key, job.limit.per
+  call('ZREMRANGEBYSCORE', starts, '-inf', store.after(-per))
+  call('ZADD', starts, store.now_digits, store.now_digits .. ':' .. job.id)
+  -- A second to spare, since expiry runs on a coarser clock than the window does.
+  local lifetime = store.millis(per + 1)
+  if call('PTTL', starts) < tonumber(lifetime) then
+    call('PEXPIRE', starts, lifetime)
+  end
+end
+
+-- Start the head of a line if its limit allows, and otherwise close the line.
+function limits.admit(job)
+  local limit = job.limit
+  local opens = throttled_until(limit)
+  if opens or is_full(limit) then
+    call('ZREM', job.queue.open, records.place(job))
+    if opens then
+      call('ZADD', job.queue.throttled, opens, limit.key)
+    end
+    return false
+  end
+  step_out(job)
+  limits.occupy(job)
+  if limit.rate then
+    count_start(job)
+  end
+  return true
+end
+
+return limits

@@ -1,0 +1,125 @@
+-- A job's record is one value a line: three of its own, then those that like jobs share.
+--
+--   own         due, unique key, position in its composition
+--   shared      attempts before the current reservation, unknown since, composition id, and the
+--   definition  queue, priority, name, keep_result, limit key, concurrency, rate, per, options
+--
+-- The shared lines are parsed once a script, into a template from which each such job inherits.
+
+local store = require('store')
+
+local match, setmetatable = string.match, setmetatable
+
+local LINE = '([^\n]*)\n'
+local THREE_LINES = '^([^\n]*)\n([^\n]*)\n([^\n]*)\n(.*)'
+
+local records = {}
+
+local queues = {}
+local queue_keys = {
+  __index = function(queue, part)
+    queue[part] = store.prefix .. queue.channel .. ':' .. part
+    return queue[part]
+  end,
+}
+
+-- Any other field of a queue, such as `ready`, is the name of that key.
+function records.queue(name)
+  queues[name] = queues[name] or setmetatable({ name = name, channel = 'queue:' .. name }, queue_keys)
+  return queues[name]
+end
+
+local templates = {}
+
+local function parse(shared)
+  local attempts, unknown_since, composition, definition = match(shared, THREE_LINES)
+  local queue, priority, name, keep_result, limit, concurrency, rate, per, options =
+    match(definition, '^' .. LINE:rep(8) .. '(.*)')
+  local template = {
+    shared = shared,
+    definition = definition,
+    attempts = tonumber(attempts),
+    unknown_since = unknown_since ~= '' and unknown_since,
+    composition = composition ~= '' and composition,
+    queue = records.queue(queue),
+    priority = priority,
+    rank = priority == '0' and priority or store.digits(-priority),
+    name = name,
+    keep_result = keep_result ~= '' and tonumber(keep_result),
+    limit = limit ~= ''
+      and { key = limit, concurrency = tonumber(concurrency), rate = tonumber(rate), per = tonumber(per) },
+    options = options ~= '' and options,
+  }
+  template.__index = template
+  templates[shared] = template
+  return template
+end
+
+function records.template(definition, composition, attempts, unknown_since)
+  local shared = (attempts or '0') .. '\n' .. (unknown_since or '') .. '\n' .. (composition or '') .. '\n' .. definition
+  return templates[shared] or parse(shared)
+end
+
+function records.revise(job, attempts, unknown_since)
+  setmetatable(job, records.template(job.definition, job.composition, store.digits(attempts), unknown_since))
+end
+
+function records.encode(job)
+  return job.due .. '\n' .. job.unique .. '\n' .. job.position .. '\n' .. job.shared
+end
+
+-- Leaves out the ids that have no record.
+function records.load(ids, key)
+  local jobs, count = {}, 0
+  local texts = store.read(key or store.jobs, ids)
+  local previous, due, unique, position, template
+  for index = 1, #ids do
+    local text = texts[index]
+    if text then
+      if text ~= previous then
+        local shared
+        due, unique, position, shared = match(text, THREE_LINES)
+        previous, template = text, templates[shared] or parse(shared)
+      end
+      count = count + 1
+      jobs[count] = setmetatable({ id = ids[index], due = due, unique = unique, position = position }, template)
+    end
+  end
+  return jobs
+end
+
+function records.save(jobs)
+  local fields = {}
+  for index = 1, #jobs do
+    local job = jobs[index]
+    fields[2 * index - 1], fields[2 * index] = job.id, records.encode(job)
+  end
+  store.write('HSET', store.jobs, fields)
+end
+
+local LENGTHS = { 'a', 'b', 'c', 'd', 'e', 'f', 'g', 'h', 'i', 'j', 'k', 'l', 'm', 'n', 'o', 'p' }
+
+-- Redis orders equal scores by their text. After a letter for its length, 10 follows 9.
+function records.sortable(id)
+  return LENGTHS[#id] .. id
+end
+
+-- With the rank as its score, a due job's place orders it by priority, due time and id.
+function records.place(job)
+  return job.due .. LENGTHS[#job.id] .. job.id
+end
+
+-- The id in a place, or in a sortable id.
+function records.id_in(member)
+  return match(member, '%a(.*)')
+end
+
+function records.load_members(members, key)
+  local ids = {}
+  for index = 1, #members do
+    ids[index] = match(members[index], '%a(.*)')
+  end
+  return records.load(ids, key)
+end
+
+return records

@@ -1,0 +1,89 @@
+-- The clock, the shared keys, and commands over lists of any length.
+--
+-- Times are whole microseconds. Ids and tokens are strings, since Lua would print 1e+15.
+
+local call, format, min = redis.call, string.format, math.min
+
+local CHUNK = 1000 -- `unpack` fails near 8,000 values; even, so that pairs stay together
+local LAST_SECOND = 253402300799 -- of the year 9999
+
+local prefix = KEYS[1]
+local clock = call('TIME')
+local now = clock[1] * 1000000 + clock[2]
+
+local store = {
+  STEP = 1000, -- how much of a backlog one script works off
+  prefix = prefix,
+  now = now,
+  now_digits = format('%d', now),
+  meta = prefix .. 'meta',
+  jobs = prefix .. 'jobs',
+  payloads = prefix .. 'payloads',
+  tokens = prefix .. 'tokens',
+  unique = prefix .. 'unique',
+  queues = prefix .. 'queues',
+}
+
+function store.digits(number)
+  return format('%d', number)
+end
+
+function store.micros(seconds)
+  return math.floor(math.max(-LAST_SECOND, min(seconds, LAST_SECOND)) * 1000000 + 0.5)
+end
+
+function store.after(seconds)
+  return format('%d', min(now + store.micros(seconds), LAST_SECOND * 1000000))
+end
+
+-- A time to live, as PEXPIRE takes it.
+function store.millis(seconds)
+  return format('%d', math.max(1, math.ceil(store.micros(seconds) / 1000)))
+end
+
+-- Gives the sum of the replies.
+function store.write(command, key, values)
+  local total = 0
+  for first = 1, #values, CHUNK do
+    total = total + call(command, key, unpack(values, first, min(first + CHUNK - 1, #values)))
+  end
+  return total
+end
+
+function store.read(key, fields)
+  if #fields == 0 then
+    return {}
+  end
+  local values = call('HMGET', key, unpack(fields, 1, min(CHUNK, #fields)))
+  for first = CHUNK + 1, #fields, CHUNK do
+    for offset, value in ipairs(call('HMGET', key, unpack(fields, first, min(first + CHUNK - 1, #fields)))) do
+      values[first + offset - 1] = value
+    end
+  end
+  return values
+end
+
+-- The members of a sorted set whose score is at most `time`.
+function store.up_to(key, time, limit)
+  return call('ZRANGEBYSCORE', key, '-inf', time, 'LIMIT', '0', format('%d', limit))
+end
+
+function store.newest(key, limit, offset)
+  return call('ZREVRANGEBYSCORE', key, '+inf', '-inf', 'LIMIT', format('%d', offset), format('%d', limit))
+end
+
+function store.score_at(key, index)
+  return tonumber(call('ZRANGE', key, index, index, 'WITHSCORES')[2])
+end
+
+local woken = {}
+
+function store.wake(channel)
+  if not woken[channel] then
+    woken[channel] = true
+    -- An ACL that forbids the channel must not stop a script half way. Channels span databases.
+    redis.pcall('SPUBLISH', prefix .. ARGV[3] .. ':' .. channel, '')
+  end
+end
+
+return store

@@ -1,0 +1,107 @@
+"""Where the server is: its URL, and in a cluster the node that holds the namespace."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import urlsplit
+
+import redis
+import redis.asyncio
+from redis.connection import parse_url
+
+from pgsquehub.errors import ConfigurationError
+
+Address = tuple[str, int]
+
+_CONNECTION_CLASSES: dict[str, tuple[Any, Any]] = {
+    "redis": (redis.Connection, redis.asyncio.Connection),
+    "rediss": (redis.SSLConnection, redis.asyncio.SSLConnection),
+    "unix": (redis.UnixDomainSocketConnection, redis.asyncio.UnixDomainSocketConnection),
+}
+
+# A URL shared with other clients may tune their pools, retries and replies. Those are ours to set.
+_OVERRULED = {
+    "connection_class",
+    "decode_responses",
+    "health_check_interval",
+    "max_connections",
+    "protocol",
+    "retry_on_error",
+    "retry_on_timeout",
+    "socket_connect_timeout",
+    "socket_timeout",
+    "timeout",
+}
+
+
+def _parse(url: str) -> tuple[str, dict[str, Any]]:
+    scheme, _, rest = url.strip().partition("://")
+    scheme = scheme.lower().removesuffix("+cluster")
+    if scheme not in _CONNECTION_CLASSES:
+        raise ConfigurationError(
+            "A Redis URL starts with redis://, rediss://, unix://, redis+cluster:// or rediss+cluster://."
+        )
+    url = f"{scheme}://{rest}"
+    try:
+        parts = urlsplit(url)
+        options: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
+        is_sound = not parts.fragment and re.fullmatch(r".+" if scheme == "unix" else r"/?\d*/?", parts.path)
+    except ValueError:  # its message may quote part of the password
+        is_sound = None
+    if not is_sound:
+        raise ConfigurationError(
+            "The Redis URL is malformed. Write redis://user:password@host:port/0 or unix:///path?db=0, "
+            "and percent-encode any of / ? # @ in the password."
+        )
+    if "ssl_cert_reqs" in options:
+        options["ssl_cert_reqs"] = options["ssl_cert_reqs"].lower().removeprefix("cert_")
+    return scheme, {name: value for name, value in options.items() if name not in _OVERRULED}
+
+
+class Server:
+    """Shared by all connections of a backend. `addresses` is replaced whole, so it needs no lock."""
+
+    def __init__(self, url: str, timeout: float) -> None:
+        scheme, self._options = _parse(url)
+        self._sync_class, self._async_class = _CONNECTION_CLASSES[scheme]
+        self._is_unix = scheme == "unix"
+        self._seed = self._options.pop("host", "localhost"), self._options.pop("port", 6379)
+        self.timeout = timeout
+        self.database: int = self._options.get("db", 0)
+        self.addresses: list[Address] = [self._seed]  # the likeliest to hold the namespace first
+        self.async_connection(self._seed)  # opens nothing, but refuses an unknown option now
+
+    def __str__(self) -> str:
+        return str(self._options["path"]) if self._is_unix else "{}:{}".format(*self._seed)
+
+    def prefer(self, address: Address) -> None:
+        self.addresses = list(dict.fromkeys([address, *self.addresses]))
+
+    def distrust(self, address: Address) -> None:
+        self.addresses = [*(other for other in self.addresses if other != address), address]
+
+    def learn(self, current: Address, nodes: Iterable[Address]) -> None:
+        """Remember a cluster's other nodes, to ask the way when this one is gone."""
+        others = ((host or current[0], port) for host, port in nodes)
+        self.addresses = list(dict.fromkeys([current, *others, self._seed]))
+
+    def sync_connection(self, address: Address) -> redis.Connection:
+        connection: redis.Connection = self._build(self._sync_class, address, self.timeout)
+        return connection
+
+    def async_connection(self, address: Address) -> redis.asyncio.Connection:
+        """It has no timeouts of its own: one `asyncio.timeout` around a call is cheaper."""
+        connection: redis.asyncio.Connection = self._build(self._async_class, address, None)
+        return connection
+
+    def _build(self, connection_class: Any, address: Address, timeout: float | None) -> Any:
+        # Unlike redis-py's clients, its bare connections never retry.
+        where = {} if self._is_unix else {"host": address[0], "port": address[1]}
+        try:
+            return connection_class(
+                **self._options, **where, protocol=2, socket_timeout=timeout, socket_connect_timeout=timeout
+            )
+        except (TypeError, ValueError, redis.RedisError):
+            raise ConfigurationError(
+                "The Redis URL has an option after its ? that redis-py does not accept with this scheme."
+            ) from None
