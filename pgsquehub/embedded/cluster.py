@@ -59,7 +59,10 @@ class Cluster:
 
     def run(self, program: str, *arguments: str) -> None:
         command = self.command(program, *arguments)
-        done = subprocess.run(command, capture_output=True, errors="replace", **self.process_options())
+        options = self.process_options()
+        done = subprocess.run(
+            command, capture_output=True, errors="replace", start_new_session=True, **options
+        )
         if done.returncode:
             raise StoreUnavailable(f"{program} failed in {self.data}: {' '.join(done.stderr.split())}")
 

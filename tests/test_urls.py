@@ -1,0 +1,117 @@
+import traceback
+
+import psycopg
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from psycopg.conninfo import conninfo_to_dict
+
+from pgsquehub.backends.postgres.url import conninfo, describe, url_from_environment
+from pgsquehub.errors import ConfigurationError
+
+SHOP = {"user": "ann", "password": "pw", "host": "db", "port": "6432", "dbname": "shop"}
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgresql://ann:pw@db:6432/shop",
+        "postgres://ann:pw@db:6432/shop",
+        "postgresql+psycopg://ann:pw@db:6432/shop",
+        "postgresql+psycopg2://ann:pw@db:6432/shop",
+        "postgresql+asyncpg://ann:pw@db:6432/shop?prepared_statement_cache_size=0",
+        "  PostgreSQL+AsyncPG://ann:pw@db:6432/shop\n",
+        "postgresql:///shop?host=db&port=6432&user=ann&password=pw",
+        " host=db port=6432 dbname=shop user=ann password='pw' ",
+    ],
+)
+def test_spellings_of_one_url_mean_the_same(url):
+    assert conninfo_to_dict(conninfo(url)) == SHOP
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("postgresql://", {}),
+        ("postgresql+asyncpg://?ssl=require", {"sslmode": "require"}),
+        ("postgresql+asyncpg://?ssl=verify-full", {"sslmode": "verify-full"}),
+        ("postgresql+asyncpg://?ssl=True&timeout=3", {"sslmode": "require", "connect_timeout": "3"}),
+        ("postgresql+asyncpg://?ssl=false", {"sslmode": "disable"}),
+        ("postgresql://a:1,b:2", {"host": "a,b", "port": "1,2"}),
+        ("postgresql+psycopg://?host=a:1&host=b:2", {"host": "a,b", "port": "1,2"}),
+        ("postgresql://[::1]:5433", {"host": "::1", "port": "5433"}),
+        ("postgresql://%2Frun%2Fpg/my%20shop", {"host": "/run/pg", "dbname": "my shop"}),
+        ("postgresql+psycopg://?options=-c+a%3Db", {"options": "-c a=b"}),
+        ("postgresql://?password=a+b", {"password": "a+b"}),
+        ("postgresql://db?user=ann@corp", {"host": "db", "user": "ann@corp"}),
+        ("postgresql://ann:p%40s%2F@db", {"user": "ann", "password": "p@s/", "host": "db"}),
+        ("postgresql://ann@corp:p@s: ?%#'@db", {"user": "ann@corp", "password": "p@s: ?%#'", "host": "db"}),
+    ],
+)
+def test_parts_reach_libpq_as_they_were_meant(url, expected):
+    assert conninfo_to_dict(conninfo(url)) == expected
+    assert conninfo_to_dict(conninfo(conninfo(url))) == expected
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        (" ", "empty"),
+        ("mysql://ann:SECRET@db/shop", "not mysql://"),
+        ("postgresql://ann:SECRET@db:port/shop", "A port is a number"),
+        ("postgresql://ann:SECRET@db:70000/shop", "A port is a number"),
+        ("postgresql://ann:SECRET@db/shop?sslmod=require", "unknown parameter 'sslmod'"),
+        ("postgresql://ann:SECRET@[::1/shop", "malformed"),
+        ("postgresql://ann:12/SECRET@db/shop", "percent-encoded"),
+        ("postgresql://ann:12/?SECRET@db/shop", "percent-encoded"),
+        ("postgresql://db/shop?password=a&SECRET", "percent-encoded"),
+        ("postgresql:/ann:SECRET@db/shop", "malformed"),
+        ("host=db password=two SECRET", "malformed"),
+        ("password=SECRET\0 host=db", "malformed"),
+    ],
+)
+def test_a_bad_url_is_refused_without_its_password(url, cause):
+    with pytest.raises(ConfigurationError, match=cause) as refusal:
+        conninfo(url)
+    assert "SECRET" not in "".join(traceback.format_exception(refusal.value))
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.text("a1:/@?&=%,[] '\\", max_size=5), st.text("a1:/@?&=%,[] '\\", max_size=5))
+def test_no_unescaped_password_shows_in_a_message(before, after):
+    try:
+        shown = describe(conninfo(f"postgresql://ann:{before}SECRET{after}@db/shop"))
+    except ConfigurationError as error:
+        shown = str(error)
+    assert "SECRET" not in shown
+
+
+@pytest.mark.parametrize(
+    ("url", "description"),
+    [
+        ("postgresql://ann:pw@db:6432/shop", "db:6432/shop"),
+        ("postgresql://ann:pw@a:1,b:2/shop", "a:1,b:2/shop"),
+        ("host=a,b port=7 dbname=shop", "a:7,b:7/shop"),
+        ("postgresql:///shop", "from-environment:9/shop"),
+    ],
+)
+def test_a_description_names_the_place(url, description, monkeypatch):
+    monkeypatch.setenv("PGHOST", "from-environment")
+    monkeypatch.setenv("PGPORT", "9")
+    assert describe(conninfo(url)) == description
+
+
+def test_our_variable_comes_before_the_common_one(monkeypatch):
+    with pytest.raises(ConfigurationError, match="Set PGSQUEHUB_DATABASE_URL"):
+        url_from_environment()
+    monkeypatch.setenv("DATABASE_URL", "postgresql:///common")
+    monkeypatch.setenv("PGSQUEHUB_DATABASE_URL", "")
+    assert url_from_environment() == "postgresql:///common"
+    monkeypatch.setenv("PGSQUEHUB_DATABASE_URL", "postgresql:///ours")
+    assert url_from_environment() == "postgresql:///ours"
+
+
+def test_an_asyncpg_url_connects(empty_postgres_url):
+    url = empty_postgres_url.replace("postgresql://", "POSTGRESQL+asyncpg://")
+    with psycopg.connect(conninfo(url)) as connection:
+        assert connection.info.dbname in empty_postgres_url
