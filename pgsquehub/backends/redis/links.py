@@ -6,7 +6,7 @@ After any failure a link drops its connection, so a late reply is never taken fo
 import asyncio
 import select
 import time
-from typing import Any
+from typing import Any, cast
 
 import redis
 import redis.asyncio
@@ -75,6 +75,7 @@ class AsyncLink:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._address: Address | None = None
+        self._transport: asyncio.WriteTransport | None = None
 
     async def converse(self, conversation: Conversation) -> Any:
         if self._address and not self._is_alive():
@@ -97,26 +98,28 @@ class AsyncLink:
             raise
 
     async def close(self) -> None:
+        if self._transport:
+            self._transport.abort()  # a polite close would wait for a server that may be gone
         if self._address:
-            self._address = None
-            # A polite close would wait for a server that may be gone.
-            if writer := self.connection._writer:
-                writer.transport.abort()
+            self._address = self._transport = None
             await self.connection.disconnect(nowait=True)
 
     def _is_alive(self) -> bool:
-        # The socket is asked, since the loop may not have run since the server closed it.
-        writer = self.connection._writer
-        if writer is None or writer.is_closing():
+        if self._transport is None or self._transport.is_closing():
             return False
-        return _is_quiet(writer.get_extra_info("socket").fileno())
+        # The socket is asked, since the loop may not have run since the server closed it.
+        return _is_quiet(self._transport.get_extra_info("socket").fileno())
+
+    async def _connect(self, address: Address) -> None:
+        await self.close()
+        self.connection, self._address = self._server.async_connection(address), address
+        await self.connection.connect()  # type: ignore[no-untyped-call]
+        self._transport = cast(asyncio.StreamWriter, self.connection._writer).transport
 
     async def _perform(self, step: Step) -> Any:
         if isinstance(step, bytes):
             await self.connection.send_packed_command([step], check_health=False)
             return await self.connection.read_response()
         if isinstance(step, Connect):
-            await self.close()
-            self.connection, self._address = self._server.async_connection(step.address), step.address
-            return await self.connection.connect()  # type: ignore[no-untyped-call]
+            return await self._connect(step.address)
         return await asyncio.sleep(step)

@@ -25,7 +25,7 @@ class RedisListener:
     ) -> None:
         self._server = server
         self._commands = commands
-        self._queues = list(queues)
+        self._queues = sorted(set(queues))
         self._wake = wake
         self._pause = FIRST_PAUSE
 
@@ -50,6 +50,10 @@ class RedisListener:
         if self._pause == FIRST_PAUSE:
             logger.warning("Not hearing of new jobs, and polling until that is mended. %s", error)
 
+    def _is_last_confirmation(self, message: list[object]) -> bool:
+        """Redis confirms each channel with the count so far: one for each queue, and one for restarts."""
+        return message[0] == b"ssubscribe" and message[2] == len(self._queues) + 1
+
     async def _listen(self, link: AsyncLink) -> None:
         """Returns when a cluster has moved the namespace to another node."""
         await link.converse(Conversation(self._server, self._commands, "inspect", ()))
@@ -65,7 +69,7 @@ class RedisListener:
                 await connection.send_packed_command([pack(b"PING")], check_health=False)
             elif message[0] == b"sunsubscribe":
                 return
-            elif message[0] != b"pong":
+            elif message[0] == b"smessage" or self._is_last_confirmation(message):
                 self._pause = FIRST_PAUSE
                 self._wake()
             is_reply_owed = message is None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import redis
 import redis.asyncio
@@ -34,6 +34,13 @@ _OVERRULED = {
 }
 
 
+def _is_sound(parts: SplitResult) -> bool:
+    """redis-py ignores what it cannot read, such as the rest of a password after a bare / ? or #."""
+    has_stray_text = bool(parts.fragment) or "@" in parts.query.partition("=")[0]
+    path = r".+" if parts.scheme == "unix" else r"/?\d*/?"
+    return not has_stray_text and re.fullmatch(path, parts.path) is not None
+
+
 def _parse(url: str) -> tuple[str, dict[str, Any]]:
     scheme, _, rest = url.strip().partition("://")
     scheme = scheme.lower().removesuffix("+cluster")
@@ -43,11 +50,10 @@ def _parse(url: str) -> tuple[str, dict[str, Any]]:
         )
     url = f"{scheme}://{rest}"
     try:
-        parts = urlsplit(url)
         options: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
-        is_sound = not parts.fragment and re.fullmatch(r".+" if scheme == "unix" else r"/?\d*/?", parts.path)
+        is_sound = _is_sound(urlsplit(url))
     except ValueError:  # its message may quote part of the password
-        is_sound = None
+        is_sound = False
     if not is_sound:
         raise ConfigurationError(
             "The Redis URL is malformed. Write redis://user:password@host:port/0 or unix:///path?db=0, "

@@ -53,13 +53,13 @@ end
 local function reserve(names, lease, allowance)
   -- Tokens follow the clock, so a server that lost its last writes does not give one out again.
   local token, lease_end = math.max(store.last_token, store.now), store.after(lease)
-  local ids, tokens, reservations, count = {}, {}, {}, 0
+  local ids, tokens, reservations, count = store.list(), store.list(), store.list(), 0
   local recovered, descriptions, served = {}, {}, {}
   for _, name in ipairs(names) do
     local queue = records.queue(name)
     local taken = allowance.jobs > 0 and take(queue, allowance, recovered)
     if taken then
-      local leases = {}
+      local leases = store.list()
       for index = 1, #taken do
         local job = taken[index]
         local id, description = job.id, descriptions[job.shared]

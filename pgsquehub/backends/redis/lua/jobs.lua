@@ -65,7 +65,7 @@ end
 
 -- Remove jobs. `endings` maps the id of each that did not succeed to 'failed' or 'cancelled'.
 function jobs.remove(ended, endings)
-  local ids, spent_payloads, keys, members = {}, {}, {}, {}
+  local ids, spent_payloads, keys, members = store.list(), store.list(), {}, {}
   for index = 1, #ended do
     local job = ended[index]
     local id = job.id

@@ -79,7 +79,7 @@ function queues.withdraw(jobs)
   for index = 1, #jobs do
     local job = jobs[index]
     local queue = job.queue
-    local ids = ids_by_queue[queue] or {}
+    local ids = ids_by_queue[queue] or store.list()
     ids_by_queue[queue], ids[#ids + 1] = ids, job.id
     if job.limit then
       require('limits').vacate(job)

@@ -70,7 +70,7 @@ end
 
 -- Leaves out the ids that have no record.
 function records.load(ids, key)
-  local jobs, count = {}, 0
+  local jobs, count = store.list(), 0
   local texts = store.read(key or store.jobs, ids)
   local previous, due, unique, position, template
   for index = 1, #ids do
@@ -115,7 +115,7 @@ function records.id_in(member)
 end
 
 function records.load_members(members, key)
-  local ids = {}
+  local ids = store.list()
   for index = 1, #members do
     ids[index] = match(members[index], '%a(.*)')
   end

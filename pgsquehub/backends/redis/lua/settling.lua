@@ -10,7 +10,7 @@ local settling = {}
 -- Gives the jobs still held, the index at which each id was given, and the ids refused.
 local function fence(ids, tokens)
   local current = store.read(store.tokens, ids)
-  local held, indexes, stale = {}, {}, {}
+  local held, indexes, stale = store.list(), {}, {}
   for index = 1, #ids do
     local id = ids[index]
     if current[index] == tokens[index] and not indexes[id] then

@@ -24,6 +24,14 @@ local store = {
   queues = prefix .. 'queues',
 }
 
+-- An empty list with room for a usual exchange. A plain {} would be reallocated at each doubling.
+function store.list()
+  return {
+    nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil,
+    nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil,
+  }
+end
+
 function store.digits(number)
   return format('%d', number)
 end

@@ -1,0 +1,85 @@
+"""Short ways to call a backend, and to look at the server behind it."""
+
+import asyncio
+import contextlib
+import threading
+
+from pgsquehub.contract import operations
+from pgsquehub.contract.consuming import Exchange, Outcome
+from pgsquehub.contract.producing import NewComposition, NewItem, NewJob
+
+
+def job(payload=b"{}", queue="default", **options):
+    return NewJob("Noop", payload, queue, **options)
+
+
+def group(kind, jobs, **follow_ups):
+    members = [
+        NewItem("job", 0, position, position if kind == "chain" and position > 1 else 0, 0, member)
+        for position, member in enumerate(jobs, start=1)
+    ]
+    return NewComposition([NewItem(kind, None, len(jobs), 0, len(jobs), None), *members], **follow_ups)
+
+
+def outcomes(reservations, action="ack", **details):
+    return [Outcome(held.id, held.token, action, **details) for held in reservations]
+
+
+def dispatch(store, *jobs):
+    return store.run(operations.dispatch(list(jobs or [job()])))
+
+
+def exchange(store, settled=(), *, max_jobs=10, lease=60, queues=("default",)):
+    request = Exchange([], [], list(settled), list(queues), max_jobs, lease, max_jobs, max_jobs)
+    return store.run(operations.exchange(request))
+
+
+def drain(store, max_jobs=500, **options):
+    """Acknowledges all that is available, and gives it in the order it came."""
+    taken, held = [], []
+    while True:
+        exchanged = exchange(store, outcomes(held), max_jobs=max_jobs, **options)
+        held = exchanged.jobs
+        taken += held
+        if not held and exchanged.wake_in != 0:
+            return taken
+
+
+def ready(store):
+    return sum(row.ready for row in store.run(operations.status()))
+
+
+def keys(client):
+    return {key.decode() for key in client.scan_iter()}
+
+
+class Awaiting:
+    """Gives a backend's async side the `run` of its sync side. The loop stands still between calls."""
+
+    def __init__(self, backend, runner):
+        self._backend, self._runner = backend, runner
+
+    def run(self, operation):
+        return self._runner.run(self._backend.arun(operation))
+
+
+@contextlib.contextmanager
+def listening(backend, queues=("default",)):
+    """Runs a listener on a thread. Gives the event that it sets, cleared after the first connect."""
+    woken = threading.Event()
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(backend.listener(queues, woken.set).run())
+    thread = threading.Thread(target=loop.run_until_complete, args=[asyncio.wait([task])])
+    thread.start()
+    try:
+        expect_wake(woken)
+        yield woken
+    finally:
+        loop.call_soon_threadsafe(task.cancel)
+        thread.join()
+        loop.close()
+
+
+def expect_wake(woken):
+    assert woken.wait(15)
+    woken.clear()

@@ -1,0 +1,97 @@
+import random
+
+import pytest
+
+from pgsquehub.contract import operations
+from pgsquehub.contract.producing import StoredLimit
+from tests.redis.calls import dispatch, drain, exchange, group, job, keys, outcomes
+from tests.support.waiting import wait_until
+
+META = {"{pgsquehub}:meta"}
+QUEUES = ("default", "mail")
+FOR_EVER = 2e10
+
+
+def test_finished_compositions_results_and_rate_windows_expire(make_backend, redis_url, client):
+    backend = make_backend(redis_url, retention_hours=0.1 / 3600)
+    active = backend.run(operations.compose(group("chain", [job(queue="mail")])))
+    finished = backend.run(operations.compose(group("batch", [job(limit=StoredLimit("k", None, 1, 0.01))])))
+    held = exchange(backend).jobs
+    exchange(backend, outcomes(held, result="1", keep_result=0.1))
+    wait_until(lambda: backend.run(operations.composition_status(finished)) is None)
+    wait_until(lambda: backend.run(operations.result(held[0].id)).state == "unknown")
+    assert [status.id for status in backend.run(operations.list_compositions(10, 0))] == [active]
+
+    drain(backend, queues=QUEUES)
+    wait_until(lambda: backend.run(operations.tidy(10)) == 0 and keys(client) == META)
+
+
+@pytest.mark.parametrize("action", ["fail", "skip"])
+def test_a_stopped_chain_keeps_no_dormant_payload(backend, client, action):
+    secret = job(b'{"card":"4111"}')
+    backend.run(operations.compose(group("chain", [job(), secret], on_success=secret)))
+
+    def hashes():
+        return repr([client.hgetall(key) for key in client.scan_iter(_type="hash")])
+
+    assert "4111" in hashes()
+    exchange(backend, outcomes(exchange(backend).jobs, action))
+    assert "4111" not in hashes()
+
+
+class Churn:
+    """Random use of every feature, with leases that expire and tokens that go stale."""
+
+    def __init__(self, backend, seed):
+        self.backend, self.random = backend, random.Random(seed)
+        self.held, self.compositions = [], []
+
+    def job(self, **options):
+        pick = self.random.choice
+        limit = pick([None, StoredLimit(pick("ab"), pick([1, 2]), None, None)])
+        return job(
+            queue=pick(QUEUES), priority=pick([-1, 0, 1]), delay=pick([0, 0, 60]), limit=limit, **options
+        )
+
+    def dispatch(self):
+        dispatch(self.backend, self.job(unique=self.random.choice([None, "x", "y"])))
+
+    def compose(self):
+        tree = group(self.random.choice(["chain", "batch"]), [self.job() for _ in range(3)], on_finish=job())
+        self.compositions.append(self.backend.run(operations.compose(tree)))
+
+    def exchange(self):
+        pick = self.random.choice
+        self.random.shuffle(self.held)
+        settled = outcomes(self.held[:2], pick(["ack", "fail", "release", "skip"]), delay=pick([0, 60]))
+        taken = exchange(self.backend, settled, max_jobs=pick([0, 3]), lease=pick([0, 60]), queues=QUEUES)
+        self.held = self.held[2:] + taken.jobs
+
+    def renew(self):
+        ids, tokens = [held.id for held in self.held[:3]], [held.token for held in self.held[:3]]
+        self.backend.run(operations.renew(ids, tokens, self.random.choice([0, 60])))
+
+    def cancel(self):
+        self.backend.run(operations.cancel_job(self.random.randrange(200)))
+        self.backend.run(operations.cancel_composition(self.random.choice([*self.compositions, "none"])))
+
+    def retry(self):
+        self.backend.run(operations.retry_oldest_failed(FOR_EVER, 1))
+
+    def run(self, steps):
+        moves = [self.dispatch, self.compose, self.renew, self.cancel, self.retry, *[self.exchange] * 4]
+        for move in self.random.choices(moves, k=steps):
+            move()
+        exchange(self.backend, outcomes(self.held), max_jobs=0)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_key_outlives_the_work(backend, client, seed):
+    churn = Churn(backend, seed)
+    churn.run(steps=400)
+    while backend.run(operations.hasten(None)) + len(drain(backend, queues=QUEUES)):
+        pass
+    backend.run(operations.forget_oldest_failed(FOR_EVER, 1000))
+    assert backend.run(operations.prune_compositions(FOR_EVER, 1000)) == len(churn.compositions)
+    backend.run(operations.tidy(1000))
+    assert keys(client) == META
