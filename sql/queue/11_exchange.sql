@@ -1,0 +1,84 @@
+-- A worker's round trip: settle what has finished, and reserve for the slots that this frees.
+create function pgsquehub._exchange(
+    ack_ids bigint[], ack_tokens bigint[], outcomes json,
+    queues text[], max_jobs integer, lease float8, max_recovered integer, max_limited integer,
+    cursors pgsquehub._cursor[]
+) returns text
+language plpgsql as $$
+declare
+    sweeping constant boolean := cursors is null and max_jobs > 0;
+    parsed pgsquehub._outcome[];
+    settled bigint[];
+    stale bigint[] := '{}';
+    now timestamptz;
+    reply record;
+    wake_at timestamptz;
+    restarts bigint;
+begin
+    if outcomes is not null then
+        parsed := array(select o from json_populate_recordset(null::pgsquehub._outcome, outcomes) o);
+        settled := pgsquehub._settle(parsed);
+        if cardinality(settled) < cardinality(parsed) then
+            stale := array(select o.id from unnest(parsed) o except all select unnest(settled));
+        end if;
+    end if;
+
+    -- With no composition, limit or result to account for, an acknowledgement is only a delete.
+    if ack_ids is not null then
+        with gone as (
+            delete from pgsquehub.queue_jobs j
+            using (select unnest(ack_ids) as id, unnest(ack_tokens) as token) a
+            where j.id = any (array[a.id]) and j.token = any (array[a.token])
+            returning j.id
+        )
+        select array_agg(id) into settled from gone;
+        if coalesce(cardinality(settled), 0) < cardinality(ack_ids) then
+            stale := stale || array(select unnest(ack_ids) except all select unnest(settled));
+        end if;
+    end if;
+
+    now := clock_timestamp();
+    if sweeping then
+        cursors := pgsquehub._sweep(queues, greatest(max_jobs, 8), now);
+        select count into restarts from pgsquehub.queue_restarts;
+    end if;
+    reply := pgsquehub._reserve(
+        cursors, max_jobs, lease * interval '1 second', max_recovered, max_limited, now
+    );
+
+    if sweeping and reply.reserved = 0 then
+        wake_at := least(reply.retry_at, pgsquehub._next_chance(queues, max_recovered > 0, now));
+    elsif sweeping and reply.reserved < max_jobs then
+        wake_at := now + interval '20 ms'; -- working it out now would delay the jobs just found
+    end if;
+
+    return format(
+        '{"jobs":[%s],"stale":%s,"cursor":%s,"wake_in":%s,"restarts":%s}%s',
+        reply.heads, to_json(stale), coalesce(to_json(reply.cursors::text), 'null'),
+        coalesce(date_part('epoch', wake_at - now)::text, 'null'), coalesce(restarts::text, 'null'),
+        reply.payloads
+    );
+end $$;
+
+-- A row that someone else has locked is left for the next renewal, so this never waits.
+create function pgsquehub._renew(
+    ids bigint[], tokens bigint[], lease float8, out lost bigint[], out cancelled bigint[]
+)
+language plpgsql as $$
+begin
+    update pgsquehub.queue_jobs
+    set lease_until = pgsquehub._due_at(lease, null)
+    where id = any (array(
+        select j.id from unnest(ids, tokens) held (id, token)
+        join pgsquehub.queue_jobs j on j.id = any (array[held.id]) and j.token = any (array[held.token])
+        for update of j skip locked
+    ));
+
+    select coalesce(array_agg(held.id) filter (where j.id is null), '{}'),
+        coalesce(array_agg(held.id) filter (where j.cancel_requested), '{}')
+    into lost, cancelled
+    from unnest(ids, tokens) held (id, token)
+    left join pgsquehub.queue_jobs j on j.id = any (array[held.id]) and j.token = any (array[held.token]);
+end $$;
+
+call pgsquehub._pin_plans('pgsquehub._exchange', 'pgsquehub._renew');
