@@ -83,6 +83,16 @@ def test_a_link_in_place_of_a_private_folder_is_refused(tmp_path):
         pass
 
 
+def test_someone_elses_data_is_left_as_it_was(tmp_path):
+    data = tmp_path / "data"
+    data.mkdir()
+    (data / "orders.csv").touch()
+    before = data.stat()
+    with pytest.raises(ConfigurationError, match="not PostgreSQL's"), PrivateServer(tmp_path):
+        pass
+    assert (data.stat().st_uid, data.stat().st_mode) == (before.st_uid, before.st_mode)
+
+
 def test_a_killed_process_leaves_no_server_and_no_files():
     program = """
 from pgsquehub.embedded import PrivateServer

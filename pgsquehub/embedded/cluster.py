@@ -24,12 +24,16 @@ class Cluster:
     def __init__(self, folder: Path, cleanup: ExitStack) -> None:
         self.programs = find_programs()
         self.data = folder / "data"
-        self.password_file = folder / "password"
+        self.password_file = folder / "server.password"
         # A socket's path has room for about 100 bytes, so it can't lie in `folder` or under TMPDIR.
         # Its name follows from the folder's, which keeps a kept server's URL the same from run to run.
         self.sockets = Path("/tmp", f"pgsquehub-{hashlib.sha256(bytes(folder)).hexdigest()[:16]}")
         self._account = Account.unprivileged()
 
+        if not self.exists and any(self.data.glob("*")):
+            raise ConfigurationError(
+                f"{self.data} holds files that are not PostgreSQL's. Choose another folder."
+            )
         folder.mkdir(parents=True, exist_ok=True)
         self._account.make_folder(self.data)
         self._descriptor = os.open(self.data, os.O_RDONLY)
