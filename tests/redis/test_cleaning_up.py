@@ -48,7 +48,7 @@ class Churn:
 
     def job(self, **options):
         pick = self.random.choice
-        limit = pick([None, StoredLimit(pick("ab"), pick([1, 2]), None, None)])
+        limit = pick([None, StoredLimit(pick("ab"), pick([1, 2]), None, None), StoredLimit("c", 3, 1, 0.005)])
         return job(
             queue=pick(QUEUES), priority=pick([-1, 0, 1]), delay=pick([0, 0, 60]), limit=limit, **options
         )
@@ -89,9 +89,14 @@ class Churn:
 def test_no_key_outlives_the_work(backend, client, seed):
     churn = Churn(backend, seed)
     churn.run(steps=400)
-    while backend.run(operations.hasten(None)) + len(drain(backend, queues=QUEUES)):
-        pass
+
+    def is_drained():
+        backend.run(operations.hasten(None))
+        drain(backend, queues=QUEUES)
+        return not any(row.ready + row.delayed + row.reserved for row in backend.run(operations.status()))
+
+    wait_until(is_drained, interval=0)
     backend.run(operations.forget_oldest_failed(FOR_EVER, 1000))
     assert backend.run(operations.prune_compositions(FOR_EVER, 1000)) == len(churn.compositions)
     backend.run(operations.tidy(1000))
-    assert keys(client) == META
+    assert keys(client) - {'{pgsquehub}:starts:"c"'} == META  # a rate window goes when it expires

@@ -8,22 +8,18 @@ local call, concat, format = redis.call, table.concat, string.format
 local exchange = {}
 
 local function extras(job, is_recovered)
-  if not (job.options or job.composition or job.limit or job.unknown_since or is_recovered) then
-    return ''
-  end
-  local json = require('json')
-  return ',' .. json.object({
-    options = job.options or nil,
-    composition_id = job.composition and json.text(job.composition) or nil,
-    limited = job.limit and true or nil,
-    recovered = is_recovered,
-    unknown_for = job.unknown_since and json.seconds(store.now - job.unknown_since) or nil,
-  })
+  local fields = (job.options and ',"options":' .. job.options or '')
+    .. (job.composition and ',"composition_id":"' .. job.composition .. '"' or '')
+    .. (job.limit and ',"limited":true' or '')
+    .. (is_recovered and ',"recovered":true' or '')
+    .. (job.unknown_since and ',"unknown_for":' .. require('json').seconds(store.now - job.unknown_since) or '')
+  return fields == '' and fields or ',{' .. fields:sub(2) .. '}'
 end
 
 -- A reservation's JSON after its id and token.
 local function describe(job, is_recovered)
-  return format(',%d,', job.attempts + 1) .. job.name .. ',"' .. job.queue.name .. '"' .. extras(job, is_recovered) .. ']'
+  local names = job.name .. ',"' .. job.queue.name .. '"'
+  return format(',%d,', job.attempts + 1) .. names .. extras(job, is_recovered) .. ']'
 end
 
 local function take_ready(queue, room)
@@ -100,7 +96,7 @@ function exchange.run(ids, tokens, details, names, lease, max_jobs, max_recovere
   local reservations, payloads, served = reserve(names, lease, allowance)
   local wake_in = 'null'
   if allowance.jobs > 0 then
-    wake_in = require('json').seconds(allowance.blocked == 0 and 0 or require('overdue').next_change(served))
+    wake_in = require('json').seconds(allowance.blocked <= 0 and 0 or require('overdue').next_change(served))
   end
   payloads[0] = '{"jobs":[' .. concat(reservations, ',') .. '],"stale":[' .. concat(stale, ',')
     .. '],"wake_in":' .. wake_in .. ',"restarts":' .. store.restarts .. '}'

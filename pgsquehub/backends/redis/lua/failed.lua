@@ -71,7 +71,8 @@ local function with_oldest(before, limit, action)
 end
 
 function failed.list(name, limit, offset)
-  local listed = records.load_members(store.newest(name and records.queue(name).failed or BY_TIME, limit, offset), RECORDS)
+  local index_key = name and records.queue(name).failed or BY_TIME
+  local listed = records.load_members(store.newest(index_key, limit, offset), RECORDS)
   for index, job in ipairs(listed) do
     listed[index] = describe(job)
   end

@@ -1,6 +1,9 @@
 -- Due jobs under a limit wait in one line for each queue and key. Only the head of a line is in
 -- its queue's `open` set, and a head that proves blocked leaves that set until a slot is freed or
 -- its window moves on. So a reservation never steps over the jobs of a blocked key.
+--
+-- A queue's `throttled` set says when a window moves on. Its members are keys, which are JSON
+-- strings, and the ids of expired jobs that wait to be recovered.
 
 local records = require('records')
 local store = require('store')
@@ -53,13 +56,10 @@ local function step_out(job)
 end
 
 function limits.leave(job)
+  call('ZREM', job.queue.throttled, job.id)
   if step_out(job) then
     store.wake(job.queue.channel) -- the next job's numbers may let it start
   end
-end
-
-function limits.occupy(job)
-  call('SADD', RUNNING .. job.limit.key, job.id)
 end
 
 function limits.vacate(job)
@@ -85,6 +85,9 @@ local function throttled_until(limit)
 end
 
 local function count_start(job)
+  if not job.limit.rate then
+    return
+  end
   local starts, per = STARTS .. job.limit.key, job.limit.per
   call('ZREMRANGEBYSCORE', starts, '-inf', store.after(-per))
   call('ZADD', starts, store.now_digits, store.now_digits .. ':' .. job.id)
@@ -107,10 +110,20 @@ function limits.admit(job)
     return false
   end
   step_out(job)
-  limits.occupy(job)
-  if limit.rate then
-    count_start(job)
+  call('SADD', RUNNING .. limit.key, job.id)
+  count_start(job)
+  return true
+end
+
+-- An expired job still has its slot, but running it again is another start.
+function limits.readmit(job)
+  local opens = throttled_until(job.limit)
+  if opens then
+    call('ZADD', job.queue.throttled, opens, job.id)
+    call('ZADD', job.queue.limited, job.due, job.id)
+    return false
   end
+  count_start(job)
   return true
 end
 

@@ -5,13 +5,13 @@ local store = require('store')
 
 local call = redis.call
 
-local MAX_PASSED = 100 -- heads of lines that are stepped over because they need recovering
+local MAX_PASSED = 100 -- expired jobs that are stepped over because no more limited ones are wanted
 
 local merging = {}
 
--- A cursor over the front of a sorted set of places.
-local function front(key, count, offset)
-  local entries = count > 0 and call('ZRANGE', key, offset or '0', store.digits((offset or 0) + count - 1), 'WITHSCORES')
+-- A cursor over `count` entries of a sorted set of places.
+local function peek(key, first, count)
+  local entries = count > 0 and call('ZRANGE', key, store.digits(first), store.digits(first + count - 1), 'WITHSCORES')
   return { entries = entries or {}, at = 1 }
 end
 
@@ -27,59 +27,64 @@ local function earlier(one, other)
   return place < other_place and one or other
 end
 
-local function drop_taken(key, cursor)
-  if cursor.at > 1 then
-    call('ZREMRANGEBYRANK', key, '0', store.digits((cursor.at - 1) / 2 - 1))
-  end
-end
-
--- `allowance` has what is left of the exchange's jobs, recovered and limited, and of the lines
+-- `allowance` has what is left of the exchange's jobs, recovered and limited, and of the jobs
 -- that it may find blocked. `recovered` gains the ids taken from expired leases.
 function merging.take(queue, allowance, recovered)
-  local room, ids, passed = allowance.jobs, {}, 0
-  local ready = front(queue.ready, room)
-  local expired = front(queue.expired, math.min(room, allowance.recovered))
+  local room, ids, passed = allowance.jobs, store.list(), 0
+
+  local function next_expired()
+    local may_look = allowance.recovered > 0 and allowance.blocked > 0 and passed < MAX_PASSED
+    return peek(queue.expired, passed, may_look and 1 or 0)
+  end
 
   local function next_head()
-    local may_look = allowance.limited > 0 and allowance.blocked > 0 and passed < MAX_PASSED
-    return front(queue.open, may_look and 1 or 0, passed)
+    return peek(queue.open, 0, allowance.limited > 0 and allowance.blocked > 0 and 1 or 0)
   end
 
-  local function take(id, is_recovered)
-    ids[#ids + 1] = id
-    if is_recovered then
-      recovered[id], allowance.recovered = true, allowance.recovered - 1
-    end
+  local function spend(is_admitted)
+    local budget = is_admitted and 'limited' or 'blocked'
+    allowance[budget] = allowance[budget] - 1
+    return is_admitted
   end
 
-  local function try_limited(id)
-    local is_recovered = call('HEXISTS', store.tokens, id) == 1
-    if is_recovered and allowance.recovered == 0 then
+  local function try_expired(place)
+    local job = records.load_members({ place })[1]
+    if job.limit and allowance.limited == 0 then
       passed = passed + 1
-    elseif require('limits').admit(records.load({ id })[1]) then
-      allowance.limited = allowance.limited - 1
-      take(id, is_recovered)
-    else
-      allowance.blocked = allowance.blocked - 1
+      return
+    end
+    call('ZREM', queue.expired, place)
+    if not job.limit or spend(require('limits').readmit(job)) then
+      ids[#ids + 1], recovered[job.id], allowance.recovered = job.id, true, allowance.recovered - 1
     end
   end
 
-  local head = next_head()
+  local function try_head(place)
+    local job = allowance.limited > 0 and records.load_members({ place })[1]
+    if job and spend(require('limits').admit(job)) then
+      ids[#ids + 1] = job.id
+    end
+  end
+
+  local ready, expired, head = peek(queue.ready, 0, room), next_expired(), next_head()
   while #ids < room do
-    local first = earlier(allowance.recovered > 0 and earlier(ready, expired) or ready, head)
+    local first = earlier(earlier(ready, expired), head)
     local place = first.entries[first.at]
     if not place then
       break
-    elseif first == head then
-      try_limited(records.id_in(place))
-      head = next_head()
+    elseif first == ready then
+      ids[#ids + 1], ready.at = records.id_in(place), ready.at + 2
+    elseif first == expired then
+      try_expired(place)
+      expired = next_expired()
     else
-      take(records.id_in(place), first == expired)
-      first.at = first.at + 2
+      try_head(place)
+      head = next_head()
     end
   end
-  drop_taken(queue.ready, ready)
-  drop_taken(queue.expired, expired)
+  if ready.at > 1 then
+    call('ZREMRANGEBYRANK', queue.ready, '0', store.digits((ready.at - 1) / 2 - 1))
+  end
   return records.load(ids)
 end
 

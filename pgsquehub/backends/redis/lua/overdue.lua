@@ -13,27 +13,37 @@ local function pop_due(key)
   return members
 end
 
-function overdue.reclaim_leases(queue)
-  local recoverable, doomed = {}, {}
-  local expired = records.load(pop_due(queue.reserved))
-  for _, job in ipairs(expired) do
-    table.insert(jobs.is_cancelling(job) and doomed or recoverable, job)
-    if job.limit then
-      require('limits').vacate(job)
+local function offer_for_recovery(ids)
+  local doomed = {}
+  for _, job in ipairs(records.load(ids)) do
+    if jobs.is_cancelling(job) then
+      doomed[#doomed + 1] = job
+    else
+      redis.call('ZADD', job.queue.expired, job.rank, records.place(job))
     end
   end
-  queues.place(recoverable, 'expired')
   jobs.cancel_all(doomed)
 end
 
+function overdue.reclaim_leases(queue)
+  offer_for_recovery(pop_due(queue.reserved))
+end
+
 function overdue.promote_delayed(queue)
-  queues.place(records.load_members(pop_due(queue.delayed)), 'ready')
+  queues.place(records.load_members(pop_due(queue.delayed)))
 end
 
 function overdue.reopen_throttled(queue)
-  for _, key in ipairs(pop_due(queue.throttled)) do
-    require('limits').open(queue, key)
+  local ids = {}
+  for _, member in ipairs(pop_due(queue.throttled)) do
+    if member:find('^%d') then
+      ids[#ids + 1] = member
+    else
+      require('limits').open(queue, member)
+    end
   end
+  store.write('ZREM', queue.limited, ids)
+  offer_for_recovery(ids)
 end
 
 -- Microseconds until time alone may make a job available in one of the queues, or nil for never.

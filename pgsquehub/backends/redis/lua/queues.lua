@@ -2,9 +2,9 @@
 --
 --   delayed   by due time, until an exchange finds it due
 --   ready     by place
---   limited   by due time, and by place in the line of its limit's key
+--   limited   by due time, while it waits on its limit (see limits.lua)
 --   reserved  by the end of its lease, until an exchange finds that past
---   expired   by place; a job under a limit goes back to its line instead
+--   expired   by place, with its token and its limit's slot
 
 local records = require('records')
 local store = require('store')
@@ -23,14 +23,14 @@ local function append(lists, key, score, member)
   end
 end
 
--- Put jobs in line without a word to anyone. `due_set` is 'ready' or 'expired'.
-function queues.place(jobs, due_set)
+-- Put jobs that have no token in line, without a word to anyone.
+function queues.place(jobs)
   local additions, now = {}, store.now
   local due, is_delayed
   for index = 1, #jobs do
     local job = jobs[index]
     if job.due ~= due then
-      due, is_delayed = job.due, due_set == 'ready' and tonumber(job.due) > now
+      due, is_delayed = job.due, tonumber(job.due) > now
     end
     if is_delayed then
       append(additions, job.queue.delayed, due, records.sortable(job.id))
@@ -38,7 +38,7 @@ function queues.place(jobs, due_set)
       append(additions, job.queue.limited, due, job.id)
       require('limits').join(job)
     else
-      append(additions, job.queue[due_set], job.rank, records.place(job))
+      append(additions, job.queue.ready, job.rank, records.place(job))
     end
   end
   for key, members in pairs(additions) do
@@ -49,7 +49,7 @@ end
 -- Save jobs, put them in line and wake their workers, who also need to know of a new due time.
 function queues.enqueue(jobs)
   records.save(jobs)
-  queues.place(jobs, 'ready')
+  queues.place(jobs)
   local seen = {}
   for index = 1, #jobs do
     local queue = jobs[index].queue
@@ -63,13 +63,12 @@ end
 
 -- Take a job out of any set but `reserved`.
 function queues.leave_line(job)
-  local queue = job.queue
-  if call('ZREM', queue.delayed, records.sortable(job.id)) == 1 then
-    return
-  elseif job.limit then
+  local queue, place = job.queue, records.place(job)
+  local was_found = call('ZREM', queue.ready, place) == 1
+    or call('ZREM', queue.delayed, records.sortable(job.id)) == 1
+    or call('ZREM', queue.expired, place) == 1
+  if job.limit and not was_found then
     require('limits').leave(job)
-  elseif call('ZREM', queue.ready, records.place(job)) == 0 then
-    call('ZREM', queue.expired, records.place(job))
   end
 end
 

@@ -10,8 +10,8 @@ local store = require('store')
 
 local match, setmetatable = string.match, setmetatable
 
-local LINE = '([^\n]*)\n'
 local THREE_LINES = '^([^\n]*)\n([^\n]*)\n([^\n]*)\n(.*)'
+local DEFINITION = '^' .. string.rep('([^\n]*)\n', 8) .. '(.*)'
 
 local records = {}
 
@@ -33,8 +33,7 @@ local templates = {}
 
 local function parse(shared)
   local attempts, unknown_since, composition, definition = match(shared, THREE_LINES)
-  local queue, priority, name, keep_result, limit, concurrency, rate, per, options =
-    match(definition, '^' .. LINE:rep(8) .. '(.*)')
+  local queue, priority, name, keep_result, limit, concurrency, rate, per, options = match(definition, DEFINITION)
   local template = {
     shared = shared,
     definition = definition,

@@ -83,8 +83,8 @@ local function soonest(state, names, limit)
   local entries = {}
   for _, name in ipairs(names) do
     local last = entries[limit] and store.digits(entries[limit].time) or '+inf'
-    local found =
-      call('ZRANGEBYSCORE', records.queue(name)[state], '(' .. now, last, 'WITHSCORES', 'LIMIT', '0', store.digits(limit))
+    local key = records.queue(name)[state]
+    local found = call('ZRANGEBYSCORE', key, '(' .. now, last, 'WITHSCORES', 'LIMIT', '0', store.digits(limit))
     for index = 1, #found, 2 do
       entries[#entries + 1] = { id = found[index]:match('%d+'), time = tonumber(found[index + 1]) }
     end

@@ -75,9 +75,6 @@ function settling.renew(ids, tokens, lease)
     local was_put_back = redis.call('ZADD', job.queue.reserved, lease_end, job.id) == 1
     if was_put_back then
       queues.leave_line(job)
-      if job.limit then
-        require('limits').occupy(job)
-      end
     end
     if jobs.is_cancelling(job) then
       cancelled[#cancelled + 1] = job.id
