@@ -8,8 +8,9 @@ from pgsquehub.contract import operations
 from pgsquehub.contract.producing import StoredLimit
 from pgsquehub.errors import StoreUnavailable
 from tests.redis.calls import dispatch, drain, expect_wake, group, job, listening
-from tests.support.network import LOOPBACK
-from tests.support.redis_server import RedisCluster
+from tests.support.network import LOOPBACK, free_port
+from tests.support.redis_server import RedisCluster, RedisServer
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -69,15 +70,40 @@ def test_calls_wait_while_the_slot_moves_and_then_follow_it(connect, make_backen
     assert [held.id for held in drain(store)] == [1, 2, 3]
 
 
-def test_other_nodes_show_the_way_when_the_known_one_is_gone(make_backend):
-    with RedisCluster() as cluster:
-        namespace = namespace_on(0, "orphan")
-        backend = make_backend(cluster.url, namespace=namespace)
-        dispatch(backend)
-        cluster.nodes[0].kill()
-        with cluster.nodes[1].client() as heir, cluster.nodes[2].client() as other:
-            heir_id = heir.execute_command("CLUSTER", "MYID")
-            for client in (heir, other):
-                client.execute_command("CLUSTER", "SETSLOT", key_slot(namespace.encode()), "NODE", heir_id)
-            dispatch(backend)
-            assert heir.hlen(f"{{{namespace}}}:jobs") == 1
+@pytest.fixture
+def primary_and_replica():
+    """A cluster of one shard."""
+    bus = free_port()
+    common = "--cluster-enabled", "yes", "--repl-diskless-sync-delay", 0, "--cluster-port"
+    with (
+        RedisServer(*common, bus) as primary,
+        RedisServer(*common, free_port()) as replica,
+        primary.client() as first,
+        replica.client() as second,
+    ):
+        first.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        second.execute_command("CLUSTER", "MEET", LOOPBACK, primary.port, bus)
+        primary_id = first.execute_command("CLUSTER", "MYID")
+        wait_until(lambda: primary_id in second.execute_command("CLUSTER", "NODES"))
+        second.execute_command("CLUSTER", "REPLICATE", primary_id)
+        wait_until(lambda: first.cluster("info")["cluster_state"] == "ok")
+        wait_until(lambda: second.info("replication")["master_link_status"] == "up")
+        first.set("written", 1)  # a replica is advertised once it has replicated something
+        wait_until(lambda: len(first.execute_command("CLUSTER", "SLOTS")[0]) == 4)
+        yield primary, replica
+
+
+def test_producers_and_listeners_follow_a_failover_from_the_node_in_the_url(
+    make_backend, primary_and_replica
+):
+    primary, replica = primary_and_replica
+    backend = make_backend(primary.url)
+    dispatch(backend)
+    with listening(backend) as woken, replica.client() as client:
+        wait_until(lambda: client.dbsize() > 1)
+        primary.kill()
+        client.execute_command("CLUSTER", "FAILOVER", "TAKEOVER")
+        expect_wake(woken)
+        assert dispatch(backend) == [2]
+        expect_wake(woken)
+    assert [held.id for held in drain(backend)] == [1, 2]

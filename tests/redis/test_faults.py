@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 
@@ -80,6 +81,17 @@ def test_a_cancelled_call_leaves_its_reply_to_nobody(make_backend, proxy):
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(backend.arun(operations.status()), 0.05)
         proxy.thaw()
+        return await backend.arun(operations.dispatch([job()]))
+
+    assert asyncio.run(scenario()) == [2]
+
+
+def test_a_reply_that_came_while_the_loop_was_blocked_is_not_late(make_backend, redis_url):
+    backend = make_backend(redis_url, timeout=0.5)
+
+    async def scenario():
+        await backend.arun(operations.dispatch([job()]))
+        asyncio.get_running_loop().call_soon(time.sleep, 0.6)
         return await backend.arun(operations.dispatch([job()]))
 
     assert asyncio.run(scenario()) == [2]

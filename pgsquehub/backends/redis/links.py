@@ -14,6 +14,8 @@ import redis.asyncio
 from pgsquehub.backends.redis.conversation import Connect, Conversation, Step
 from pgsquehub.backends.redis.server import Address, Server
 
+LAST_LOOK = 0.01  # seconds
+
 
 def _is_quiet(descriptor: int) -> bool:
     """An idle connection has nothing to read, unless the server has closed it."""
@@ -85,8 +87,7 @@ class AsyncLink:
             step = next(steps)
             while True:
                 try:
-                    async with asyncio.timeout(conversation.deadline - time.monotonic()):
-                        reply = await self._perform(step)
+                    reply = await self._perform_by(step, conversation.deadline)
                 except (redis.RedisError, OSError) as error:
                     step = steps.throw(error)
                 else:
@@ -115,6 +116,18 @@ class AsyncLink:
         self.connection, self._address = self._server.async_connection(address), address
         await self.connection.connect()  # type: ignore[no-untyped-call]
         self._transport = cast(asyncio.StreamWriter, self.connection._writer).transport
+
+    async def _perform_by(self, step: Step, deadline: float) -> Any:
+        loop = asyncio.get_running_loop()
+        async with asyncio.timeout(None) as timeout:
+            # In two stages: if the loop was blocked past the deadline, the reply may be waiting.
+            timer = loop.call_later(
+                deadline - time.monotonic(), lambda: timeout.reschedule(loop.time() + LAST_LOOK)
+            )
+            try:
+                return await self._perform(step)
+            finally:
+                timer.cancel()
 
     async def _perform(self, step: Step) -> Any:
         if isinstance(step, bytes):
