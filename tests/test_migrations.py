@@ -97,7 +97,12 @@ def test_ten_migrations_at_once_all_succeed(empty_postgres_url, spawn):
     with PgBouncer(url) as pooler, psycopg.connect(url) as gate:
         gate.execute(PREPARE)
         migrations = [spawn("migrate", "--url", each) for each in [url, pooler.url] * 5]
-        wait_until(lambda: query(url, waiting) == [(10,)], timeout=90, interval=0.1)
+
+        def all_waiting():
+            assert [migration.poll() for migration in migrations] == [None] * 10
+            return query(url, waiting) == [(10,)]
+
+        wait_until(all_waiting, timeout=90, interval=0.1)
         gate.rollback()
         assert [migration.finish() for migration in migrations] == [0] * 10
     assert revision_of(url) == HEAD
