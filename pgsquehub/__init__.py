@@ -1,0 +1,68 @@
+"""A job queue that lives in PostgreSQL."""
+
+from pgsquehub.client.handles import AsyncComposition, Composition
+from pgsquehub.client.queues import AsyncQueue, Queue
+from pgsquehub.contract.reports import CompositionStatus, FailedJob, QueueStatus
+from pgsquehub.errors import (
+    ConfigurationError,
+    InvalidArgument,
+    InvalidJob,
+    JobCancelled,
+    JobFailed,
+    JobTimeout,
+    QueueError,
+    ResultNotStored,
+    SchemaError,
+    StoreError,
+    StoreUnavailable,
+    UnknownComposition,
+    UnknownJob,
+    Unsupported,
+    WaitTimeout,
+    WorkerLost,
+)
+from pgsquehub.jobs.backoff import Exponential
+from pgsquehub.jobs.context import JobContext
+from pgsquehub.jobs.control import Fail, Release
+from pgsquehub.jobs.hooks import Diagnostics, Event
+from pgsquehub.jobs.job import Job
+from pgsquehub.jobs.limits import Limit
+from pgsquehub.jobs.trees import Batch, Chain
+from pgsquehub.worker.worker import Worker
+
+__all__ = [
+    "AsyncComposition",
+    "AsyncQueue",
+    "Batch",
+    "Chain",
+    "Composition",
+    "CompositionStatus",
+    "ConfigurationError",
+    "Diagnostics",
+    "Event",
+    "Exponential",
+    "Fail",
+    "FailedJob",
+    "InvalidArgument",
+    "InvalidJob",
+    "Job",
+    "JobCancelled",
+    "JobContext",
+    "JobFailed",
+    "JobTimeout",
+    "Limit",
+    "Queue",
+    "QueueError",
+    "QueueStatus",
+    "Release",
+    "ResultNotStored",
+    "SchemaError",
+    "StoreError",
+    "StoreUnavailable",
+    "UnknownComposition",
+    "UnknownJob",
+    "Unsupported",
+    "WaitTimeout",
+    "Worker",
+    "WorkerLost",
+]

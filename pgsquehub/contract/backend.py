@@ -1,7 +1,8 @@
 """Who executes operations."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any, Protocol, TypeVar
 
 from pgsquehub.contract.operations import Operation
 
@@ -45,3 +46,28 @@ class Backend(Session, Protocol):
 
     def listener(self, queues: Sequence[str], wake: Callable[[], None]) -> Listener:
         """`wake` is called, on the listener's loop, when a queue may have work or on `restart`."""
+
+
+class Transactions(Protocol):
+    """A bounded supply of open transactions. Each commits if its block ends without an exception."""
+
+    def begin(self) -> AbstractContextManager[Any]: ...
+
+    def abegin(self) -> AbstractAsyncContextManager[Any]: ...
+
+    def close(self) -> None: ...
+
+    async def aclose(self) -> None: ...
+
+
+class Database(Backend, Protocol):
+    """A store whose operations can be part of a larger transaction."""
+
+    @property
+    def transactions(self) -> Transactions: ...
+
+    def joining(self, within: object) -> Executor:
+        """Runs operations on the caller's connection, which it never commits or reconfigures."""
+
+    def job_transactions(self, size: int, lease: float) -> Transactions:
+        """For handlers. The server ends one whose process has shown no life for `lease` seconds."""

@@ -10,7 +10,7 @@ Action = Literal["ack", "release", "fail", "skip"]
 class Extras(Struct, gc=False):
     """What only some reservations have. A plain job's reservation has no `Extras` at all."""
 
-    options: Raw = Raw()  # noqa: RUF008 (Raw is immutable)
+    options: Raw = Raw()
     composition_id: str | None = None
     limited: bool = False
     recovered: bool = False  # taken over from an expired lease
@@ -68,6 +68,7 @@ class Exchanged(Struct, gc=False):
     # with no wake-up, because it falls due, a lease expires or a limit opens.
     wake_in: float | None = None
     restarts: int | None = None  # from a sweep: how often `restart` has been called
+    seconds: float = 0.0  # what reserving cost the store; sweeps are spaced out by it
 
 
 class Renewed(Struct):

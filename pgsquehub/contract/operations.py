@@ -207,3 +207,11 @@ def list_schedules() -> Operation[list[ScheduleStatus]]:
 def fire_schedule(name: str, tick: float, following: float, job: NewJob) -> Operation[int | None]:
     """If the next run is still `tick` and is due, move it to `following`, dispatch, and give the id."""
     return Operation("fire_schedule", (name, tick, following, job), _as(int | None))
+
+
+# Inside a database's transaction only
+
+
+def count_held(more: int) -> Operation[int]:
+    """Add to a counter that starts at 0 and that a rollback, of a savepoint too, winds back."""
+    return Operation("count_held", (more,), _as(int))

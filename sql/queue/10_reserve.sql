@@ -60,8 +60,11 @@ declare
     sorted_out integer := 0;
 begin
     picked := '{}';
-    -- The bound on sorting out keeps one call short when a crowd of limited jobs falls due together.
-    while lane <= cardinality(cursor.priorities) and cardinality(picked) < wanted and sorted_out < 2000 loop
+    while lane <= cardinality(cursor.priorities) and cardinality(picked) < wanted loop
+        if sorted_out >= 2000 then -- a crowd of limited jobs fell due together: keep this call short
+            retry_at := now;
+            exit;
+        end if;
         lane_priority := cursor.priorities[lane];
         select array_agg(j.ctid) filter (where j.plain) as plain,
             array_agg(j.id) filter (where not j.plain) as others,
@@ -110,7 +113,7 @@ begin
     end if;
 
     admission := pgsquehub._admit(queue_name, least(wanted, max_limited), taken_slots, now);
-    retry_at := admission.retry_at;
+    retry_at := least(retry_at, admission.retry_at);
     -- A long visit to blocked keys is not repeated before the next sweep.
     cursor.has_parked := admission.keys_seen <= 64 + 4 * cardinality(admission.admitted);
     if cardinality(admission.admitted) > 0 then

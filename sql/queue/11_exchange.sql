@@ -53,10 +53,10 @@ begin
     end if;
 
     return format(
-        '{"jobs":[%s],"stale":%s,"cursor":%s,"wake_in":%s,"restarts":%s}%s',
+        '{"jobs":[%s],"stale":%s,"cursor":%s,"wake_in":%s,"restarts":%s,"seconds":%s}%s',
         reply.heads, to_json(stale), coalesce(to_json(reply.cursors::text), 'null'),
         coalesce(date_part('epoch', wake_at - now)::text, 'null'), coalesce(restarts::text, 'null'),
-        reply.payloads
+        date_part('epoch', clock_timestamp() - now), reply.payloads
     );
 end $$;
 

@@ -1,0 +1,140 @@
+"""Wakes an idle worker through LISTEN, and holds the gates that make dispatches notify.
+
+The SQL side, and why no wake-up is lost, is in sql/queue/03_notify.sql.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+
+import psycopg
+
+from pgsquehub.backends.postgres.server import Server
+from pgsquehub.backends.postgres.session import PostgresSession
+from pgsquehub.backends.postgres.wire import Wire
+from pgsquehub.errors import StoreError
+
+logger = logging.getLogger("pgsquehub.worker")
+
+# "held" by us, held by an "other" worker, which serves as well, or shut by a dispatch in progress.
+_TRY_GATE = """
+    select case
+        when pg_try_advisory_lock(gate) then 'held'
+        when pg_try_advisory_xact_lock_shared(gate) then 'shut'
+        else 'other'
+    end from pgsquehub._gate({}::text) gate"""
+_LEAVE_GATES = "select pg_advisory_unlock_all(), pg_notify('pgsquehub', '-')"
+_GATES_LEFT, _EVERYONE = b"-", b"*"
+
+_BURST, _BURST_SECONDS = 10, 0.1  # so many notifications so quickly mean that producers are queueing up
+_BUSY_POLL, _BUSY_SECONDS = 0.002, 0.025  # then poll this often, until nothing has come for this long
+_SLOWEST_POLL = 0.1  # while a long transaction keeps a gate shut
+_CHECK_OTHER, _CHECK_ALIVE = 0.5, 5.0  # a worker can die holding a gate, and a connection in silence
+
+
+class PostgresListener:
+    def __init__(self, server: Server, queues: Sequence[str], wake: Callable[[], None]) -> None:
+        self._server = server
+        self._queues = [queue.encode() for queue in queues]
+        self._wake = wake
+        self._gates: dict[bytes, bytes] = {}
+        self._recent: deque[tuple[float, int]] = deque(maxlen=_BURST)
+        self._busy_until = 0.0
+        self._attention = asyncio.Event()
+
+    def patience(self, found_jobs: bool) -> float:
+        if not self._busy_until:
+            return math.inf
+        if found_jobs:
+            self._busy_until = time.monotonic() + _BUSY_SECONDS
+        return _BUSY_POLL
+
+    async def run(self) -> None:
+        failures = 0
+        while True:
+            try:
+                with closing(PostgresSession(self._server)) as session:
+                    wire = await session.awire()
+                    await wire.acall("select 1")
+                    if not wire.direct:
+                        logger.info("Connected through a pooler, so polling; set a listen URL for wake-ups")
+                        return
+                    await wire.acall("listen pgsquehub")
+                    failures = 0
+                    await self._listen(wire)
+            except (StoreError, psycopg.Error) as error:
+                if not failures:
+                    logger.warning("Not listening for the moment: %s", error)
+                failures += 1
+                await asyncio.sleep(min(0.05 * failures, 1))
+
+    async def _listen(self, wire: Wire) -> None:
+        self._gates.clear()
+        retry = _BUSY_POLL
+        while True:
+            self._attention.clear()
+            if time.monotonic() < self._busy_until:
+                if b"held" in self._gates.values():
+                    await wire.acall(_LEAVE_GATES)
+                self._gates.clear()
+                wait = self._busy_until - time.monotonic()
+            else:
+                self._busy_until = 0.0
+                await self._try_gates(wire)
+                if b"shut" in self._gates.values():
+                    wait, retry = retry, min(retry * 2, _SLOWEST_POLL)
+                else:
+                    wait, retry = (
+                        _CHECK_OTHER if b"other" in self._gates.values() else _CHECK_ALIVE,
+                        _BUSY_POLL,
+                    )
+            await self._hear(wire, wait)
+
+    async def _try_gates(self, wire: Wire) -> None:
+        open_gates = [queue for queue in self._queues if self._gates.get(queue) != b"held"]
+        for queue in open_gates:
+            self._gates[queue] = await wire.acall(_TRY_GATE, [queue])
+        if open_gates:
+            self._wake()  # for whatever was dispatched while no one held them
+        else:
+            await wire.acall("select 1")
+
+    async def _hear(self, wire: Wire, seconds: float) -> None:
+        """Pass notifications on, until the time is up or the gates need attention."""
+        loop, socket = asyncio.get_running_loop(), wire.pgconn.socket
+        self._read(wire)
+        loop.add_reader(socket, self._read, wire)
+        timer = loop.call_later(seconds, self._attention.set)
+        try:
+            await self._attention.wait()
+        finally:
+            timer.cancel()
+            loop.remove_reader(socket)
+        wire.pgconn.consume_input()  # raises if that is why we were woken
+
+    def _read(self, wire: Wire) -> None:
+        with suppress(psycopg.Error):
+            wire.pgconn.consume_input()
+        if wire.pgconn.status != psycopg.pq.ConnStatus.OK:
+            self._attention.set()
+            return
+        while notification := wire.pgconn.notifies():
+            if notification.extra == _GATES_LEFT:
+                if b"other" in self._gates.values():
+                    self._attention.set()
+            elif notification.extra == _EVERYONE or notification.extra in self._queues:
+                self._wake()
+                self._note(notification.be_pid)
+
+    def _note(self, sender: int) -> None:
+        now = time.monotonic()
+        self._recent.append((now, sender))
+        is_burst = len(self._recent) == _BURST and now - self._recent[0][0] < _BURST_SECONDS
+        # A lone producer has no one to queue behind.
+        if is_burst and not self._busy_until and any(other != sender for _, other in self._recent):
+            self._busy_until = now + _BUSY_SECONDS
+            self._attention.set()

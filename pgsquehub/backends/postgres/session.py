@@ -1,0 +1,62 @@
+"""One connection for one caller at a time, made when needed and replaced when it has died."""
+
+import os
+import weakref
+from typing import TypeVar
+
+from pgsquehub.backends.postgres.failures import check_revision
+from pgsquehub.backends.postgres.server import AnyConnection, Server
+from pgsquehub.backends.postgres.statements import call_for
+from pgsquehub.backends.postgres.wire import Wire
+from pgsquehub.contract.operations import Operation
+
+T = TypeVar("T")
+
+
+def decode(server: Server, operation: Operation[T], reply: bytes) -> T:
+    if operation.name == "inspect":
+        check_revision(server.place, reply)
+    return operation.decode(reply)
+
+
+class PostgresSession:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._wire: Wire | None = None
+        self._closer: weakref.finalize[..., PostgresSession] | None = None
+
+    def run(self, operation: Operation[T]) -> T:
+        return decode(self._server, operation, self.wire().call(*call_for(operation)))
+
+    async def arun(self, operation: Operation[T]) -> T:
+        wire = self._usable() or await self.awire()
+        return decode(self._server, operation, await wire.acall(*call_for(operation)))
+
+    def wire(self) -> Wire:
+        return self._usable() or self._adopt(self._server.connect())
+
+    async def awire(self) -> Wire:
+        return self._usable() or self._adopt(await self._server.aconnect())
+
+    def close(self) -> None:
+        if self._closer:
+            self._closer()
+        self._wire = self._closer = None
+
+    async def aclose(self) -> None:
+        self.close()
+
+    def _usable(self) -> Wire | None:
+        wire = self._wire
+        return wire if wire and wire.is_usable() else None
+
+    def _adopt(self, connection: AnyConnection) -> Wire:
+        self.close()
+        self._wire = self._server.wire(connection)
+        self._closer = weakref.finalize(self, _close, connection, os.getpid())
+        return self._wire
+
+
+def _close(connection: AnyConnection, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child must not hang up on its parent's behalf
+        connection.pgconn.finish()

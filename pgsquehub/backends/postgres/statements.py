@@ -1,0 +1,185 @@
+"""The statement and the parameters for each operation. Every statement gives one text: the reply."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from pgsquehub.contract.consuming import Exchange
+from pgsquehub.contract.operations import Operation
+from pgsquehub.contract.producing import NewComposition, NewJob
+
+Parameters = Sequence[bytes | None]
+Call = tuple[str, Parameters]  # SQL with a {} for each parameter, and the parameters as UTF-8 text
+
+_json = msgspec.json.Encoder().encode
+
+
+def _rows(query: str) -> str:
+    return f"select coalesce(json_agg(found), '[]') from ({query}) found"
+
+
+def _row(query: str) -> str:
+    return f"select (select to_json(found) from ({query}) found)"
+
+
+def _value(expression: str) -> str:
+    return f"select to_json({expression})"
+
+
+_FAILED = """select id, job, queue, payload::text, attempts, error_type, message, traceback, failed_at,
+    composition_id from pgsquehub.queue_failed_jobs"""
+_OLDEST_FAILED = "pgsquehub._oldest_failed(to_timestamp({}::float8), {}::int)"
+_NEW_JOB = "json_populate_record(null::pgsquehub._new_job, {}::json)"
+
+_STATEMENTS = {
+    "inspect": _row("""
+        select date_part('epoch', clock_timestamp()) as now, count as restarts,
+            current_setting('fsync')::bool as durable,
+            (select version_num from pgsquehub.alembic_version) as version
+        from pgsquehub.queue_restarts"""),
+    "cancel_job": _value("pgsquehub.cancel_job({}::bigint)"),
+    "renew": _value("pgsquehub._renew({}::bigint[], {}::bigint[], {}::float8)"),
+    "result": _row("select state, result::text, message from pgsquehub.job_result({}::bigint)"),
+    "list_jobs": _rows("""
+        select id, job, queue, priority, attempts, due_at, lease_until, composition_id
+        from pgsquehub._list_jobs({}::text, {}::text, {}::int)"""),
+    "hasten": """
+        with hastened as (
+            update pgsquehub.queue_jobs set due_at = clock_timestamp()
+            where due_at > clock_timestamp() and token is null and queue = any ({}::text[]) is not false
+            returning pgsquehub._wake(queue)
+        ) select count(*) from hastened""",
+    "status": _rows("""
+        select queue, ready, delayed, reserved, failed, paused,
+            date_part('epoch', oldest_ready_age) as oldest_ready_age
+        from pgsquehub.queue_status"""),
+    "pause": _value("pgsquehub.pause({}::text)"),
+    "resume": _value("pgsquehub.resume({}::text)"),
+    "restart": "select pgsquehub.restart()",
+    "tidy": "select pgsquehub._tidy({}::int)",
+    "get_failed": _row(f"{_FAILED} where id = {{}}::bigint"),
+    "retry_failed": "select pgsquehub.retry_failed({}::bigint)",
+    "retry_oldest_failed": f"select cardinality(pgsquehub._retry({_OLDEST_FAILED}))",
+    "forget_failed": _value("pgsquehub.forget_failed({}::bigint)"),
+    "forget_oldest_failed": f"select pgsquehub._forget({_OLDEST_FAILED})",
+    "composition_status": _row("select * from pgsquehub.composition_status({}::text)"),
+    "composition_items": _rows("""
+        select position, parent, kind, job, state from pgsquehub.queue_composition_items
+        where composition_id = {}::text order by position limit {}::int"""),
+    "list_compositions": _rows(
+        "select * from pgsquehub.compositions order by created_at desc limit {}::int offset {}::int"
+    ),
+    "cancel_composition": _value("pgsquehub.cancel_composition({}::text)"),
+    "prune_compositions": "select pgsquehub._prune_compositions(to_timestamp({}::float8), {}::int)",
+    "list_schedules": _rows("select * from pgsquehub.queue_schedules order by name"),
+    "count_held": """
+        select set_config('pgsquehub.held', (pgsquehub._setting('held', 0) + {}::int)::text, true)""",
+}
+
+_STORE_ALIKE = (
+    "select pgsquehub._store_alike({}::text, {}::text, {}::text, {}::smallint, {}::float8, {}::json)"
+)
+_STORE = _value(
+    "pgsquehub._store(array(select j from json_populate_recordset(null::pgsquehub._new_job, {}::json) j))"
+)
+_EXCHANGE = """select pgsquehub._exchange({}::bigint[], {}::bigint[], {}::json, {}::text[], {}::int,
+    {}::float8, {}::int, {}::int, {}::pgsquehub._cursor[])"""
+_COMPOSE = _value(f"""pgsquehub._compose(
+    array(select i from json_populate_recordset(null::pgsquehub._new_item, {{}}::json) i),
+    {_NEW_JOB}, {_NEW_JOB}, {_NEW_JOB})""")
+_NEWEST_FIRST = "order by failed_at desc, id desc limit {}::int offset {}::int"
+
+
+def _text(value: object) -> bytes | None:
+    if isinstance(value, list):
+        return _array(value)
+    return None if value is None else str(value).encode()
+
+
+def _array(values: list[Any]) -> bytes:
+    # Integers and queue names are spelled alike in JSON and in an array literal.
+    return b"{%b}" % _json(values)[1:-1]
+
+
+def _job_row(job: NewJob) -> dict[str, Any]:
+    # The JSON inside travels as strings, which keeps PostgreSQL from interpreting its escapes.
+    row = {name: value for name, value in msgspec.structs.asdict(job).items() if value is not None}
+    row["payload"] = job.payload.decode()
+    if job.options:
+        row["options"] = job.options.decode()
+    return row
+
+
+def _job(job: NewJob | None) -> bytes | None:
+    return _json(_job_row(job)) if job else None
+
+
+def _dispatch(jobs: list[NewJob]) -> Call:
+    first = jobs[0]
+    plain = (first.job, first.queue, first.priority, first.delay, first.options, None, None, None, None)
+    payloads = [
+        j.payload
+        for j in jobs
+        if (j.job, j.queue, j.priority, j.delay, j.options, j.at, j.keep_result, j.limit, j.unique) == plain
+    ]
+    if len(payloads) < len(jobs):
+        return _STORE, [_json([_job_row(job) for job in jobs])]
+    return _STORE_ALIKE, (
+        first.job.encode(),
+        b"\n".join(payloads),
+        first.queue.encode(),
+        b"%d" % first.priority,
+        b"%f" % first.delay,
+        first.options,
+    )
+
+
+def _exchange(request: Exchange) -> Call:
+    return _EXCHANGE, (
+        _array(request.ack_ids) if request.ack_ids else None,
+        _array(request.ack_tokens),
+        _json(request.outcomes) if request.outcomes else None,
+        _array(request.queues),
+        b"%d" % request.max_jobs,
+        b"%f" % request.lease,
+        b"%d" % request.max_recovered,
+        b"%d" % request.max_limited,
+        request.cursor.encode() if request.cursor else None,
+    )
+
+
+def _compose(composition: NewComposition) -> Call:
+    items = [
+        msgspec.structs.asdict(item) | {"job": item.job and _job_row(item.job)} for item in composition.items
+    ]
+    follow_ups = (composition.on_success, composition.on_failure, composition.on_finish)
+    return _COMPOSE, [_json(items), *map(_job, follow_ups)]
+
+
+def _list_failed(queue: str | None, *page: int) -> Call:
+    if queue is None:
+        return _rows(f"{_FAILED} {_NEWEST_FIRST}"), [*map(_text, page)]
+    return _rows(f"{_FAILED} where queue = {{}}::text {_NEWEST_FIRST}"), [*map(_text, (queue, *page))]
+
+
+_BUILDERS: dict[str, Callable[..., Call]] = {
+    "dispatch": _dispatch,
+    "exchange": _exchange,
+    "compose": _compose,
+    "list_failed": _list_failed,
+    "declare_schedules": lambda application, schedules: (
+        "select pgsquehub._declare_schedules({}::text, {}::json)",
+        [_text(application), _json(schedules)],
+    ),
+    "fire_schedule": lambda name, tick, following, job: (
+        f"select pgsquehub._fire_schedule({{}}::text, {{}}::float8, {{}}::float8, {_NEW_JOB})",
+        [_text(name), _text(tick), _text(following), _job(job)],
+    ),
+}
+
+
+def call_for(operation: Operation[Any]) -> Call:
+    if builder := _BUILDERS.get(operation.name):
+        return builder(*operation.arguments)
+    return _STATEMENTS[operation.name], [_text(argument) for argument in operation.arguments]

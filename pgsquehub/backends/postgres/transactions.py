@@ -1,0 +1,63 @@
+"""Transactions that we open and users write in."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
+from typing import Any
+
+import psycopg
+
+from pgsquehub.backends.postgres.heartbeat import Heartbeat
+from pgsquehub.backends.postgres.pools import Pools
+from pgsquehub.backends.postgres.server import AnyConnection, Server
+from pgsquehub.errors import StoreError
+
+
+class PostgresTransactions:
+    """With `idle_limit`, the server ends a transaction whose process has been silent for that long."""
+
+    def __init__(self, server: Server, size: int, idle_limit: float | None = None) -> None:
+        self._server = server
+        self._pools = Pools(server, size)
+        self._heartbeat = Heartbeat(idle_limit) if idle_limit else None
+
+    @contextmanager
+    def begin(self) -> Iterator[psycopg.Connection[Any]]:
+        if not self._pools.has_connections():
+            self._server.connect().pgconn.finish()  # a pool would wait in silence; this names the cause
+        with self._pools.borrow() as connection:
+            connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
+            with connection.transaction(), self._kept_alive(connection):
+                if self._heartbeat:
+                    connection.execute(self._heartbeat.setting)
+                yield connection
+                _refuse_aborted(connection)
+
+    @asynccontextmanager
+    async def abegin(self) -> AsyncIterator[psycopg.AsyncConnection[Any]]:
+        if not self._pools.has_connections():
+            (await self._server.aconnect()).pgconn.finish()
+        async with self._pools.aborrow() as connection:
+            await connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
+            async with connection.transaction():
+                with self._kept_alive(connection):
+                    if self._heartbeat:
+                        await connection.execute(self._heartbeat.setting)
+                    yield connection
+                    _refuse_aborted(connection)
+
+    def close(self) -> None:
+        self._pools.close()
+
+    async def aclose(self) -> None:
+        await self._pools.aclose()
+
+    def _kept_alive(self, connection: AnyConnection) -> AbstractContextManager[None]:
+        if self._heartbeat is None:
+            return nullcontext()
+        return self._heartbeat.beating(connection, self._server.wire(connection))
+
+
+def _refuse_aborted(connection: AnyConnection) -> None:
+    # COMMIT would roll back without a word, and the jobs dispatched in it would be lost.
+    if connection.info.transaction_status == psycopg.pq.TransactionStatus.INERROR:
+        raise StoreError("A statement in the transaction failed, so all of it was rolled back.")

@@ -1,0 +1,162 @@
+"""Sends one statement at a time on a connection of our own, with a deadline.
+
+This goes beneath psycopg's cursors, to its libpq layer: cursors have no deadline, and cost more than
+the statement itself. A conversation is a generator that yields what it waits for, so that blocking
+and asyncio callers share it.
+"""
+
+import asyncio
+import select
+import time
+from collections.abc import Generator
+from typing import Any
+
+import psycopg
+from psycopg import pq
+
+from pgsquehub.backends.postgres.failures import refusal, unavailable
+from pgsquehub.backends.postgres.statements import Parameters
+from pgsquehub.errors import StoreError, StoreUnavailable
+
+_READ, _WRITE = select.POLLIN, select.POLLIN | select.POLLOUT
+_FAILED = pq.ExecStatus.FATAL_ERROR
+_SECONDS_PER_BYTE = 2e-6  # a large call gets longer to finish
+
+# Whatever the server's defaults. Through a pooler, nothing may outlast the transaction.
+_SESSION_SETTINGS = b"""
+    set default_transaction_isolation = 'read committed'; set timezone = 'UTC'; set datestyle = 'ISO'"""
+_LOCAL_SETTINGS = b"""
+    set transaction isolation level read committed; set local timezone = 'UTC'; set local datestyle = 'ISO';
+"""
+
+Conversation = Generator[int, None, bytes]
+
+
+class Wire:
+    def __init__(self, connection: psycopg.BaseConnection[Any], place: str, timeout: float) -> None:
+        self.pgconn = connection.pgconn
+        self.direct: bool | None = None  # False through a pooler; known after the first call
+        self._place = place
+        self._timeout = timeout
+        self._prepared: dict[str, bytes] = {}
+        self._socket = self.pgconn.socket
+        self._poller = select.poll()
+        self._poller.register(self._socket, _READ)
+
+    def is_usable(self) -> bool:
+        # All that a server says unasked is goodbye.
+        return self.pgconn.status == pq.ConnStatus.OK and not self._poller.poll(0)
+
+    def close(self) -> None:
+        self.pgconn.finish()
+
+    def call(self, statement: str, parameters: Parameters = ()) -> bytes:
+        return self._block_on(self._converse(statement, parameters), self._deadline(parameters))
+
+    def ping(self) -> None:
+        """An empty query, which is harmless in any state of a transaction."""
+        self._block_on(self._send(b""), self._deadline(()))
+
+    async def acall(self, statement: str, parameters: Parameters = ()) -> bytes:
+        conversation, deadline = self._converse(statement, parameters), self._deadline(parameters)
+        try:
+            while True:
+                await self._ready(next(conversation), deadline)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        except BaseException as error:
+            raise self._after(error) from error.__cause__
+
+    def _block_on(self, conversation: Conversation, deadline: float) -> bytes:
+        try:
+            while True:
+                events = next(conversation)
+                self._poller.modify(self._socket, events)
+                if not self._poller.poll(max(deadline - time.monotonic(), 0) * 1000):
+                    raise self._silence()
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        except BaseException as error:
+            raise self._after(error) from error.__cause__
+
+    async def _ready(self, events: int, deadline: float) -> None:
+        loop = asyncio.get_running_loop()
+        ready: asyncio.Future[bool] = loop.create_future()
+        loop.add_reader(self._socket, _resolve, ready, True)
+        if events == _WRITE:
+            loop.add_writer(self._socket, _resolve, ready, True)
+        timer = loop.call_later(deadline - time.monotonic(), _resolve, ready, False)
+        try:
+            # After a blocked loop, the timer can fire with the reply already here.
+            if not await ready and not self._poller.poll(0):
+                raise self._silence()
+        finally:
+            timer.cancel()
+            loop.remove_reader(self._socket)
+            if events == _WRITE:
+                loop.remove_writer(self._socket)
+
+    def _deadline(self, parameters: Parameters) -> float:
+        return time.monotonic() + self._timeout + sum(map(len, filter(None, parameters))) * _SECONDS_PER_BYTE
+
+    def _silence(self) -> StoreUnavailable:
+        return unavailable(self._place, f"no reply in {self._timeout:g} s")
+
+    def _after(self, error: BaseException) -> BaseException:
+        """Only a plain refusal leaves the connection in a known state."""
+        if isinstance(error, StoreUnavailable) or not isinstance(error, StoreError):
+            self.close()
+        return unavailable(self._place, error) if isinstance(error, psycopg.Error) else error
+
+    def _converse(self, statement: str, parameters: Parameters) -> Conversation:
+        pgconn = self.pgconn
+        if self.direct is None:
+            # A pooler makes up the process id that it announces.
+            direct = int((yield from self._send(b"select pg_backend_pid()"))) == pgconn.backend_pid
+            if direct:
+                yield from self._send(_SESSION_SETTINGS)
+            self.direct = direct
+        if not self.direct:
+            quote = pq.Escaping(pgconn).escape_literal
+            literals = ("null" if value is None else quote(value).decode() for value in parameters)
+            return (yield from self._send(_LOCAL_SETTINGS + statement.format(*literals).encode()))
+        name = self._prepared.get(statement)
+        if name is None:
+            name = b"pgsquehub_%d" % len(self._prepared)
+            pgconn.send_prepare(
+                name, statement.format(*(f"${n + 1}" for n in range(len(parameters)))).encode()
+            )
+            yield from self._receive()
+            self._prepared[statement] = name
+        pgconn.send_query_prepared(name, parameters)
+        return (yield from self._receive())
+
+    def _send(self, query: bytes) -> Conversation:
+        self.pgconn.send_query(query)
+        return self._receive()
+
+    def _receive(self) -> Conversation:
+        pgconn = self.pgconn
+        while pgconn.flush():
+            yield _WRITE
+            pgconn.consume_input()
+        last = None
+        while True:
+            while pgconn.is_busy():
+                yield _READ
+                pgconn.consume_input()
+            result = pgconn.get_result()
+            if result is None:
+                break
+            if last is None or last.status != _FAILED:
+                last = result
+        assert last is not None
+        if last.status == _FAILED:
+            error = psycopg.errors.error_from_result(last)
+            raise refusal(self._place, error.sqlstate, error.diag.message_primary or str(error))
+        return (last.get_value(0, 0) if last.ntuples else None) or b"null"
+
+
+def _resolve(future: asyncio.Future[bool], value: bool) -> None:
+    if not future.done():
+        future.set_result(value)

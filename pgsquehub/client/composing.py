@@ -1,0 +1,114 @@
+"""Plans that create, find, cancel and prune chains and batches."""
+
+from collections.abc import Iterable
+from typing import Generic, TypeVar, Unpack
+
+from pgsquehub.client.core import BaseQueue
+from pgsquehub.client.dispatching import preparer, refuse_unfit, send_to
+from pgsquehub.client.handles import BaseComposition, composition_id_of
+from pgsquehub.client.operating import in_steps
+from pgsquehub.client.preparing import MemberOptions, size_of
+from pgsquehub.contract import operations
+from pgsquehub.contract.plans import Plan, perform
+from pgsquehub.contract.producing import NewComposition
+from pgsquehub.errors import InvalidJob, Unsupported
+from pgsquehub.jobs.arguments import hours_in_seconds
+from pgsquehub.jobs.hooks import Event
+from pgsquehub.jobs.job import Job
+from pgsquehub.jobs.trees import Batch, Chain, Group, flatten
+
+H = TypeVar("H", bound=BaseComposition)
+
+MAX_REDIS_JOBS = 10_000  # a composition is one script, and Redis does nothing else meanwhile
+
+
+class ComposingQueue(BaseQueue, Generic[H]):
+    _handle: type[H]
+
+
+class CompositionOptions(MemberOptions, total=False):
+    connection: str | None
+    within: object
+    on_success: Job | None
+    on_failure: Job | None
+    on_finish: Job | None
+
+
+def chain(
+    self: ComposingQueue[H], jobs: Iterable[Job | Group], **options: Unpack[CompositionOptions]
+) -> Plan[H]:
+    """Run the jobs in order, each once the one before has succeeded. A step can be a `Batch`."""
+    return _compose(self, Chain(jobs), options)
+
+
+def batch(
+    self: ComposingQueue[H], jobs: Iterable[Job | Group], **options: Unpack[CompositionOptions]
+) -> Plan[H]:
+    """Run the jobs side by side, and count their outcomes. A member can be a `Chain`."""
+    return _compose(self, Batch(jobs), options)
+
+
+def composition(
+    self: ComposingQueue[H], composition_id: str, connection: str | None = None
+) -> Plan[H | None]:
+    """A handle, or None for an id that is unknown, malformed or pruned."""
+    _refuse_auto(self, connection)
+    store = yield from self.connections.choose_for_id(connection)
+    known = composition_id_of(composition_id)
+    if known and (yield from perform(store.executor, operations.composition_status(known))):
+        return self._handle(self, known, store.name)
+    return None
+
+
+def cancel_composition(self: BaseQueue, composition_id: str, connection: str | None = None) -> Plan[bool]:
+    """Start no more of its members. False if it is unknown or has finished."""
+    _refuse_auto(self, connection)
+    store = yield from self.connections.choose_for_id(connection)
+    known = composition_id_of(composition_id)
+    return known is not None and (yield from perform(store.executor, operations.cancel_composition(known)))
+
+
+def prune_compositions(
+    self: BaseQueue, hours: float = operations.DEFAULT_RETENTION_HOURS, connection: str | None = None
+) -> Plan[int]:
+    """Delete the compositions that finished longer ago than this. Gives how many."""
+    _refuse_auto(self, connection)
+    age = hours_in_seconds(hours)
+    return in_steps(self, connection, age, lambda before: operations.prune_compositions(before, 100))
+
+
+def _refuse_auto(queue: BaseQueue, connection: str | None) -> None:
+    if queue.connections.is_auto(connection):
+        raise Unsupported(
+            "Chains and batches cannot use the auto connection, since another process might choose "
+            "differently. Name a connection."
+        )
+
+
+def _compose(queue: ComposingQueue[H], root: Group, options: CompositionOptions) -> Plan[H]:
+    _refuse_auto(queue, options.get("connection"))
+    connection = yield from queue.connections.choose(options.get("connection"))
+    items = flatten(root, preparer(queue, options, CompositionOptions).prepare)
+    members = [item.job for item in items if item.job]
+    max_jobs = queue.max_composition_jobs
+    if connection.kind == "redis" and len(members) > MAX_REDIS_JOBS:
+        raise InvalidJob(
+            f"on Redis a composition has at most {MAX_REDIS_JOBS} jobs, and this has {len(members)}"
+        )
+    if len(members) > max_jobs:
+        raise InvalidJob(f"this {root.kind} has {len(members)} jobs, and max_composition_jobs is {max_jobs}")
+    if (size := sum(map(size_of, members))) > queue.max_composition_bytes:
+        raise InvalidJob(
+            f"this {root.kind} is {size} bytes, and max_composition_bytes is {queue.max_composition_bytes}"
+        )
+    prepare_follow_up = preparer(queue, {"queue": options.get("queue")}).prepare
+    follow_ups = [
+        None if job is None else prepare_follow_up(job)
+        for job in (options.get("on_success"), options.get("on_failure"), options.get("on_finish"))
+    ]
+    refuse_unfit([*members, *filter(None, follow_ups)], connection)
+    operation = operations.compose(NewComposition(items, *follow_ups))
+    composition_id = yield from send_to(queue, connection, options.get("within"), operation)
+    queue.counters.add("dispatched")
+    queue.hooks.emit(Event("dispatch", composition_id, root.kind, members[0].queue, connection.name))
+    return queue._handle(queue, composition_id, connection.name)

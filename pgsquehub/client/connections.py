@@ -1,0 +1,224 @@
+"""A queue's named connections, and the choice between them."""
+
+import logging
+import os
+import re
+import threading
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Literal, cast
+
+import msgspec
+
+from pgsquehub.contract import operations
+from pgsquehub.contract.backend import Backend, Database, Executor
+from pgsquehub.contract.plans import Plan, perform
+from pgsquehub.contract.settings import StoreSettings
+from pgsquehub.errors import ConfigurationError, QueueError, Unsupported
+from pgsquehub.jobs.arguments import name_of
+
+logger = logging.getLogger("pgsquehub")
+
+Kind = Literal["database", "redis", "sync"]
+
+_NOTHING_CONFIGURED = (
+    "No connection is configured. Set PGSQUEHUB_DATABASE_URL (or DATABASE_URL) or PGSQUEHUB_REDIS_URL, "
+    "or give the Queue a URL."
+)
+
+
+def kind_of(url: str) -> Kind | None:
+    url = str(url).strip().lower()
+    if re.match(r"(rediss?(\+cluster)?|unix)://", url):
+        return "redis"
+    if re.match(r"postgres(ql)?(\+\w+)?://|\w+\s*=", url):
+        return "database"
+    return "sync" if url in ("sync", "sync://") else None
+
+
+def _environment(name: str) -> str | None:
+    return os.environ.get(name, "").strip() or None
+
+
+class Connection:
+    """A name and what stands behind it. The backend is made on first use."""
+
+    def __init__(self, name: str, kind: Kind, url: str, connections: "Connections") -> None:
+        self.name = name
+        self.kind = kind
+        self.url = url
+        self._connections = connections
+
+    def __repr__(self) -> str:
+        return f"Connection({self.name!r}, {self.kind})"
+
+    @cached_property
+    def executor(self) -> Executor:
+        return self._connections.open(self)
+
+    @property
+    def backend(self) -> Backend:
+        if self.kind == "sync":
+            raise Unsupported("The sync connection runs jobs as they are dispatched. It has no worker.")
+        return cast(Backend, self.executor)
+
+    @property
+    def database(self) -> Database:
+        if self.kind != "database":
+            raise Unsupported(
+                f"The connection {self.name!r} cannot join a database transaction. "
+                "Use after_commit() to dispatch when the transaction has committed."
+            )
+        return cast(Database, self.executor)
+
+
+class Connections:
+    """With no URLs given, the environment is read, on first use."""
+
+    def __init__(
+        self,
+        url: str | None,
+        urls: Mapping[str, str] | None,
+        default: str | None,
+        settings: StoreSettings,
+        sync: Executor,
+    ) -> None:
+        if url is not None and urls is not None:
+            raise ConfigurationError("Give a URL or connections=, not both.")
+        if url is not None:
+            urls, default = {kind_of(url) or "database": url}, default or kind_of(url)
+        self._urls = urls
+        self._default = default
+        self._settings = settings
+        self._sync = sync
+        self._auto: Connection | None = None
+        self._opening = threading.Lock()
+        self.opened: dict[str, Backend] = {}
+        if urls is not None:
+            _ = self.default  # a mistake shows where it was made
+
+    @cached_property
+    def _named(self) -> dict[str, Connection]:
+        named = {}
+        for given, url in (self._environment_urls() if self._urls is None else self._urls).items():
+            name, kind = name_of(given, "connection"), kind_of(url)
+            if kind is None:
+                raise ConfigurationError(f"The URL of {name!r} must start with postgresql:// or redis://.")
+            if name.lower() in ("auto", "sync") and kind != name:
+                raise ConfigurationError(f"The connection name {name!r} is taken. Choose another.")
+            named[name] = Connection(name, kind, str(url).strip(), self)
+        return {"sync": Connection("sync", "sync", "", self)} | named
+
+    @staticmethod
+    def _environment_urls() -> dict[str, str]:
+        shared = _environment("DATABASE_URL")  # the application's, so it need not be PostgreSQL
+        shared = shared if shared and kind_of(shared) == "database" else None
+        urls = {
+            "database": _environment("PGSQUEHUB_DATABASE_URL") or shared,
+            "redis": _environment("PGSQUEHUB_REDIS_URL"),
+        }
+        return {name: url for name, url in urls.items() if url}
+
+    @cached_property
+    def stores(self) -> list[Connection]:
+        """Every connection that keeps jobs."""
+        return [connection for connection in self._named.values() if connection.kind != "sync"]
+
+    @cached_property
+    def default(self) -> str:
+        given = self._default or (_environment("PGSQUEHUB_CONNECTION") if self._urls is None else None)
+        if given is not None:
+            return "auto" if self.is_auto(given) else self._find(given).name
+        if not self.stores:
+            raise ConfigurationError(_NOTHING_CONFIGURED)
+        return self._first("database", self.stores[0]).name
+
+    def is_auto(self, name: str | None) -> bool:
+        return str(self.default if name is None else name).strip().lower() == "auto"
+
+    def known(self, name: str | None) -> Connection | None:
+        """The short way to a connection that needs no choosing."""
+        return self._named.get(self.default if name is None else name)
+
+    def choose(self, name: str | None) -> Plan[Connection]:
+        if not self.is_auto(name):
+            return self._find(self.default if name is None else name)
+        if self._auto is None:
+            choice = yield from self._choose_auto()
+            self._auto = self._auto or choice
+            logger.info("The auto connection chose %r", self._auto.name)
+        return self._auto
+
+    def choose_for_id(self, name: str | None) -> Plan[Connection]:
+        if len(self.stores) > 1 and (name is None or self.is_auto(name)):
+            names = " or ".join(store.name for store in self.stores)
+            raise ConfigurationError(
+                f"An id means something on one store only. Name its connection: {names}."
+            )
+        return self.choose(name)
+
+    def served(self, name: str | None) -> list[Connection]:
+        """The stores that a worker on this connection serves."""
+        if not self.is_auto(name):
+            return [self._find(self.default if name is None else name)]
+        if not self.stores:
+            raise ConfigurationError(_NOTHING_CONFIGURED)
+        return list(dict.fromkeys(self._first(kind, self.stores[0]) for kind in ("database", "redis")))
+
+    def for_transaction(self, name: str | None) -> Connection:
+        """The connection named; or else the default, or the first, that is a database."""
+        if name is not None:
+            return self._find(name)
+        default = self.served(None)[0]
+        return default if default.kind == "database" else self._first("database", default)
+
+    def open(self, connection: Connection) -> Executor:
+        if connection.kind == "sync":
+            return self._sync
+        with self._opening:
+            if connection.name not in self.opened:
+                self.opened[connection.name] = self._backend_for(connection)
+            return self.opened[connection.name]
+
+    def _backend_for(self, connection: Connection) -> Backend:
+        settings = self._settings
+        if connection.kind == "redis":
+            from pgsquehub.backends.redis import RedisBackend
+
+            namespace = settings.namespace or _environment("PGSQUEHUB_REDIS_NAMESPACE") or "pgsquehub"
+            return RedisBackend(connection.url, msgspec.structs.replace(settings, namespace=namespace))
+        from pgsquehub.backends.postgres.backend import PostgresBackend
+
+        is_main = connection is self._first("database", connection)
+        listen_url = (settings.listen_url or _environment("PGSQUEHUB_LISTEN_URL")) if is_main else None
+        return PostgresBackend(connection.url, msgspec.structs.replace(settings, listen_url=listen_url))
+
+    def _first(self, kind: str, fallback: Connection) -> Connection:
+        return next((store for store in self.stores if store.kind == kind), fallback)
+
+    def _find(self, name: str) -> Connection:
+        name = name_of(name, "connection")
+        for known, connection in [(name, self._named.get(name)), *self._named.items()]:
+            if connection and known.lower() == name.lower():
+                return connection
+        if not self.stores:
+            raise ConfigurationError(_NOTHING_CONFIGURED)
+        raise ConfigurationError(
+            f"There is no connection {name!r}. There are {', '.join(self._named)} and auto."
+        )
+
+    def _choose_auto(self) -> Plan[Connection]:
+        candidates = {store.kind: store for store in self.served("auto")}
+        reason = "is not configured"
+        if redis := candidates.get("redis"):
+            try:
+                if (yield from perform(redis.executor, operations.inspect())).durable:
+                    return redis
+                reason = "has its append-only file off"
+            except QueueError as error:
+                reason = f"cannot be used ({error})"
+        if "database" not in candidates:
+            raise ConfigurationError(
+                f"The auto connection has no choice: Redis {reason}, and there is no database."
+            )
+        return candidates["database"]

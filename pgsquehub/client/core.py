@@ -1,0 +1,93 @@
+"""What `Queue` and `AsyncQueue` share, apart from their plans."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, Unpack, overload
+from zoneinfo import ZoneInfo
+
+from pgsquehub.backends.sync import SyncBackend
+from pgsquehub.client.connections import Connections
+from pgsquehub.client.preparing import JobOptions, Preparer
+from pgsquehub.contract.settings import StoreSettings
+from pgsquehub.errors import InvalidArgument
+from pgsquehub.jobs.arguments import Duration, hours_in_seconds, integer_of, name_of, seconds_of
+from pgsquehub.jobs.hooks import Counters, Diagnostics, Event, EventKind, Hooks
+from pgsquehub.jobs.invoking import Invoker
+from pgsquehub.jobs.job import Job
+from pgsquehub.jobs.parameters import Resolver
+from pgsquehub.jobs.schedules import Schedule, cron_of, timezone_of
+
+L = TypeVar("L", bound=Callable[[Event], Any])
+
+
+class BaseQueue:
+    """Opens nothing until it is used. With no URL and no connections, it reads the environment."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        connections: Mapping[str, str] | None = None,
+        default: str | None = None,
+        resolver: Resolver | None = None,
+        listen_url: str | None = None,
+        namespace: str | None = None,
+        pool_size: int = 10,
+        store_timeout: Duration = 10,
+        retention_hours: float = 168,
+        max_job_bytes: int = 60_000,
+        max_composition_jobs: int = 100,
+        max_composition_bytes: int = 1024 * 1024,
+    ) -> None:
+        self.max_job_bytes = integer_of(max_job_bytes, "max_job_bytes")
+        self.max_composition_jobs = integer_of(max_composition_jobs, "max_composition_jobs")
+        self.max_composition_bytes = integer_of(max_composition_bytes, "max_composition_bytes")
+        self.hooks = Hooks()
+        self.counters = Counters()
+        self.invoker = Invoker(resolver, self.hooks, self.max_job_bytes)
+        self.schedules: dict[str, Schedule] = {}
+        settings = StoreSettings(
+            timeout=seconds_of(store_timeout, "store_timeout"),
+            pool_size=integer_of(pool_size, "pool_size"),
+            listen_url=listen_url,
+            namespace=namespace or "",
+            retention_hours=hours_in_seconds(retention_hours) / 3600,
+        )
+        sync = SyncBackend(self.invoker, self.hooks, self.counters)
+        self.connections = Connections(url, connections, default, settings, sync)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+    @overload
+    def on(self, event: EventKind) -> Callable[[L], L]: ...
+
+    @overload
+    def on(self, event: EventKind, hook: L) -> L: ...
+
+    def on(self, event: EventKind, hook: L | None = None) -> L | Callable[[L], L]:
+        """Call `hook` at each dispatch, start, success, retry or failure. Also a decorator."""
+        if hook is None:
+            return lambda decorated: self.on(event, decorated)
+        self.hooks.add(event, hook)
+        return hook
+
+    def schedule(
+        self,
+        name: str,
+        job: Job,
+        *,
+        cron: str,
+        timezone: str | ZoneInfo = "UTC",
+        connection: str | None = None,
+        **options: Unpack[JobOptions],
+    ) -> None:
+        """Have this queue's workers dispatch `job` at each tick of a cron expression."""
+        name = name_of(name, "schedule")
+        new_job = Preparer(self.max_job_bytes, options, {}).prepare(job)
+        schedule = Schedule(name, cron_of(cron), timezone_of(timezone), new_job, connection)
+        if self.schedules.setdefault(name, schedule) != schedule:
+            raise InvalidArgument(f"two schedules are named {name!r}")
+
+    def diagnostics(self) -> Diagnostics:
+        """This process's counters."""
+        return self.counters.snapshot()

@@ -1,0 +1,151 @@
+"""Plans that store jobs."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar, Unpack
+
+import msgspec
+
+from pgsquehub.client.commit_hooks import on_commit
+from pgsquehub.client.connections import Connection
+from pgsquehub.client.core import BaseQueue
+from pgsquehub.client.preparing import DispatchOptions, MemberOptions, Preparer, refuse_unknown
+from pgsquehub.client.transactions import open_transaction
+from pgsquehub.contract import operations
+from pgsquehub.contract.operations import Operation
+from pgsquehub.contract.plans import Plan
+from pgsquehub.contract.producing import NewJob
+from pgsquehub.errors import InvalidJob, StoreError, Unsupported
+from pgsquehub.jobs import codec
+from pgsquehub.jobs.hooks import Event
+from pgsquehub.jobs.job import Job
+from pgsquehub.jobs.spec import JobSpec, encode_payload, registry
+
+T = TypeVar("T")
+
+
+def dispatch(
+    self: BaseQueue,
+    job: Job,
+    *,
+    connection: str | None = None,
+    within: object = None,
+    **options: Unpack[DispatchOptions],
+) -> Plan[int]:
+    """Store a job, and give its id. With `within`, that happens in the caller's own transaction."""
+    new = preparer(self, options).prepare(job)
+    return (yield from _store(self, [new], connection, within))[0]
+
+
+def dispatch_many(
+    self: BaseQueue,
+    jobs: Iterable[Job],
+    *,
+    connection: str | None = None,
+    within: object = None,
+    **options: Unpack[DispatchOptions],
+) -> Plan[list[int]]:
+    """Store all of the jobs or none, and give their ids in order."""
+    if isinstance(jobs, str | bytes | Mapping) or not isinstance(jobs, Iterable):
+        raise InvalidJob(f"dispatch_many takes an iterable of jobs, not a {type(jobs).__name__}")
+    new = list(map(preparer(self, options).prepare, jobs))
+    return (yield from _store(self, new, connection, within)) if new else []
+
+
+def push(
+    self: BaseQueue,
+    job: type[Job] | str,
+    payload: Mapping[str, Any] | None = None,
+    *,
+    connection: str | None = None,
+    within: object = None,
+    **options: Unpack[DispatchOptions],
+) -> Plan[int]:
+    """Dispatch by class or by name. A name needs no class in this process."""
+    payload = {} if payload is None else dict(payload) if isinstance(payload, Mapping) else payload
+    if not isinstance(job, str) and not (isinstance(job, type) and issubclass(job, Job)):
+        raise InvalidJob(f"push takes a Job class or a name, not a {type(job).__name__}")
+    if spec := registry.get(job.strip()) if isinstance(job, str) else job.__job__:
+        new = preparer(self, options).prepare(_build(spec, payload))
+    else:
+        new = preparer(self, options).prepare_by_name(str(job).strip(), payload)
+    return (yield from _store(self, [new], connection, within))[0]
+
+
+def after_commit(
+    self: BaseQueue,
+    job: Job,
+    *,
+    connection: str | None = None,
+    within: object = None,
+    **options: Unpack[DispatchOptions],
+) -> Plan[None]:
+    """Dispatch once the outermost transaction has committed, or at once if none is open.
+
+    A rollback drops the job. So does a crash just after the commit: this is not an outbox.
+    """
+    new = [preparer(self, options).prepare(job)]
+    refuse_unfit(new, (yield from self.connections.choose(connection)))
+
+    def send() -> Plan[object]:
+        return _store(self, new, connection, None)
+
+    transaction = open_transaction(None)
+    if transaction and (within is None or within is transaction.native):
+        yield from transaction.hold(send)
+    elif within is not None:
+        on_commit(within, send)
+    else:
+        yield from send()
+
+
+def preparer(queue: BaseQueue, options: MemberOptions, known: type = DispatchOptions) -> Preparer:
+    if options:
+        refuse_unknown(options, known)
+    return Preparer(queue.max_job_bytes, options, queue.hooks.metadata() if queue.hooks.stamps else {})
+
+
+def refuse_unfit(jobs: Iterable[NewJob], connection: Connection) -> None:
+    if connection.kind != "database":
+        for name in {job.job for job in jobs}:
+            if name in registry and registry[name].transactional:
+                raise Unsupported(
+                    f"{name} asks for a database transaction, which the connection {connection.name!r} "
+                    "cannot give it. Dispatch it on a PostgreSQL connection."
+                )
+
+
+def send_to(queue: BaseQueue, connection: Connection, within: object, operation: Operation[T]) -> Plan[T]:
+    """Run an operation that is part of the caller's transaction, if there is one."""
+    if within is not None and connection.kind != "sync":
+        executor = connection.database.joining(within)
+    else:
+        transaction = open_transaction(connection)
+        executor = transaction.executor if transaction else connection.executor
+    try:
+        reply: T = yield executor, operation
+    except StoreError:
+        queue.counters.add("errors")
+        raise
+    return reply
+
+
+def _store(queue: BaseQueue, jobs: list[NewJob], name: str | None, within: object) -> Plan[list[int]]:
+    connection = queue.connections.known(name) or (yield from queue.connections.choose(name))
+    refuse_unfit(jobs, connection)
+    ids = yield from send_to(queue, connection, within, operations.dispatch(jobs))
+    queue.counters.add("dispatched", len(ids))
+    if "dispatch" in queue.hooks.listeners:
+        for job_id, job in zip(ids, jobs, strict=True):
+            queue.hooks.emit(Event("dispatch", job_id, job.job, job.queue, connection.name))
+    return ids
+
+
+def _build(spec: JobSpec, payload: Any) -> Job:
+    encoded = encode_payload(payload, spec.name)
+    if not spec.overrides and (strays := payload.keys() - set(spec.cls.__struct_encode_fields__)):
+        raise InvalidJob(f"{spec.name} has no field {min(strays)!r:.60}")
+    try:
+        job: Job = spec.decode(encoded)
+    except (msgspec.MsgspecError, LookupError, TypeError, ValueError) as error:
+        raise InvalidJob(f"{spec.name}: {codec.describe_refusal(error)}") from None
+    return job

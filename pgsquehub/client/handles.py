@@ -1,0 +1,63 @@
+"""Handles to chains and batches."""
+
+import uuid
+
+from pgsquehub.client.core import BaseQueue
+from pgsquehub.client.faces import awaited, blocking
+from pgsquehub.client.operating import ask
+from pgsquehub.client.waiting import wait_for
+from pgsquehub.contract import operations
+from pgsquehub.contract.plans import Plan
+from pgsquehub.contract.reports import CompositionStatus
+from pgsquehub.errors import UnknownComposition
+from pgsquehub.jobs.arguments import Duration
+
+
+def composition_id_of(given: object) -> str | None:
+    """None for what cannot be an id."""
+    try:
+        return str(uuid.UUID(str(given).strip()))
+    except ValueError:
+        return None
+
+
+class BaseComposition:
+    """Keep `id` and `connection` to get another handle later, from `queue.composition()`."""
+
+    def __init__(self, queue: BaseQueue, composition_id: str, connection: str) -> None:
+        self._queue = queue
+        self.id = composition_id
+        self.connection = connection
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(id={self.id!r}, connection={self.connection!r})"
+
+
+def _status(self: BaseComposition) -> Plan[CompositionStatus]:
+    """The state and the counts, as they are now."""
+    status = yield from ask(self._queue, self.connection, operations.composition_status(self.id))
+    if status is None:
+        raise UnknownComposition(f"The composition {self.id} does not exist, or has been pruned.")
+    return status
+
+
+def _cancel(self: BaseComposition) -> Plan[bool]:
+    """Start no more members. Running ones are not interrupted. False if it has already finished."""
+    return ask(self._queue, self.connection, operations.cancel_composition(self.id))
+
+
+def _wait(self: BaseComposition, timeout: Duration | None = None) -> Plan[CompositionStatus]:
+    """Wait until it has finished, in whatever state, and give its status."""
+    return wait_for(lambda: _status(self), lambda status: status.finished, timeout, f"Composition {self.id}")
+
+
+class Composition(BaseComposition):
+    status = blocking(_status)
+    cancel = blocking(_cancel)
+    wait = blocking(_wait)
+
+
+class AsyncComposition(BaseComposition):
+    status = awaited(_status)
+    cancel = awaited(_cancel)
+    wait = awaited(_wait)

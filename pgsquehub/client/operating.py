@@ -1,0 +1,90 @@
+"""Plans that look at jobs and queues, and steer them."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from pgsquehub.client.core import BaseQueue
+from pgsquehub.client.waiting import wait_for
+from pgsquehub.contract import operations
+from pgsquehub.contract.operations import Operation
+from pgsquehub.contract.plans import Plan, perform
+from pgsquehub.contract.reports import QueueStatus
+from pgsquehub.errors import JobCancelled, JobFailed, ResultNotStored, UnknownJob
+from pgsquehub.jobs import codec
+from pgsquehub.jobs.arguments import Duration, job_id_of, name_of
+
+T = TypeVar("T")
+
+
+def ask(queue: BaseQueue, connection: str | None, operation: Operation[T]) -> Plan[T]:
+    return (yield from perform((yield from queue.connections.choose(connection)).executor, operation))
+
+
+def ask_by_id(queue: BaseQueue, connection: str | None, operation: Operation[T]) -> Plan[T]:
+    return (yield from perform((yield from queue.connections.choose_for_id(connection)).executor, operation))
+
+
+def in_steps(
+    queue: BaseQueue, connection: str | None, age: float, step: Callable[[float], Operation[int]]
+) -> Plan[int]:
+    """Work through all that is older than `age` seconds, in short calls that stall no worker."""
+    before = (yield from ask(queue, connection, operations.inspect())).now - age
+    total = 0
+    while count := (yield from ask(queue, connection, step(before))):
+        total += count
+    return total
+
+
+def cancel(self: BaseQueue, job_id: int, connection: str | None = None) -> Plan[bool]:
+    """Remove a job that is not reserved. False if it is reserved, or gone."""
+    return ask_by_id(self, connection, operations.cancel_job(job_id_of(job_id)))
+
+
+def result(
+    self: BaseQueue, job_id: int, connection: str | None = None, *, timeout: Duration | None = None
+) -> Plan[Any]:
+    """Wait for a job whose class has `keep_result`, and give what it returned."""
+    operation = operations.result(job_id_of(job_id))
+    stored = yield from wait_for(
+        lambda: ask_by_id(self, connection, operation),
+        lambda answer: answer.state != "pending",
+        timeout,
+        f"Job {job_id}",
+    )
+    match stored.state:
+        case "failed":
+            raise JobFailed(f"Job {job_id} failed with {stored.message}.")
+        case "cancelled":
+            raise JobCancelled(f"Job {job_id} was cancelled.")
+        case "unknown":
+            raise UnknownJob(f"Job {job_id} never existed, kept no result, or its result has expired.")
+    if stored.result is None:
+        raise ResultNotStored(f"Job {job_id} succeeded, but {stored.message}.")
+    return codec.decode_any(stored.result)
+
+
+def status(self: BaseQueue, connection: str | None = None) -> Plan[list[QueueStatus]]:
+    """Counts for each queue that has jobs or failed jobs, or is paused."""
+    return ask(self, connection, operations.status())
+
+
+def pause(self: BaseQueue, queue: str = "default", connection: str | None = None) -> Plan[bool]:
+    """Let nothing more be reserved from a queue. False if it was paused already."""
+    return _tell_workers(self, connection, operations.pause(name_of(queue, "queue")))
+
+
+def resume(self: BaseQueue, queue: str = "default", connection: str | None = None) -> Plan[bool]:
+    """Undo `pause`. False if the queue was not paused."""
+    return _tell_workers(self, connection, operations.resume(name_of(queue, "queue")))
+
+
+def restart(self: BaseQueue, connection: str | None = None) -> Plan[None]:
+    """Make the workers that are running now finish their jobs and exit."""
+    yield from _tell_workers(self, connection, operations.restart())
+
+
+def _tell_workers(queue: BaseQueue, connection: str | None, operation: Operation[Any]) -> Plan[bool]:
+    changed = False
+    for store in queue.connections.served(connection):
+        changed |= bool((yield from perform(store.executor, operation)))
+    return changed

@@ -1,0 +1,134 @@
+"""Checks jobs and the options of their dispatch, and turns them into what a store takes."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from typing import Any, TypedDict, cast
+
+from pgsquehub.contract.producing import NewJob, StoredLimit
+from pgsquehub.errors import InvalidArgument, InvalidJob
+from pgsquehub.jobs.arguments import MAX_SECONDS, Duration, name_of, priority_of, seconds_of, text_of
+from pgsquehub.jobs.backoff import Backoff
+from pgsquehub.jobs.job import Job
+from pgsquehub.jobs.limits import Limit
+from pgsquehub.jobs.options import encode_options
+from pgsquehub.jobs.spec import encode_payload
+
+
+class MemberOptions(TypedDict, total=False):
+    """A function in place of a value is called with each job."""
+
+    queue: str | None
+    priority: int | Callable[[Any], int] | None
+    limit: Limit | Callable[[Any], Limit | None] | None
+    tries: int | None
+    backoff: Backoff | None
+    timeout: Duration | None
+
+
+class JobOptions(MemberOptions, total=False):
+    unique: str | Callable[[Any], str | None] | None
+
+
+class DispatchOptions(JobOptions, total=False):
+    delay: Duration | None
+    at: datetime | None
+
+
+def refuse_unknown(options: Mapping[str, object], known: Any) -> None:
+    for name in options:
+        if name not in known.__optional_keys__:
+            raise InvalidArgument(
+                f"there is no option {name!r} here; there are {', '.join(known.__annotations__)}"
+            )
+
+
+class Preparer:
+    _queue: str | None = None
+    _delay = 0.0
+    _at: float | None = None
+    _stored: bytes | None = None
+
+    def __init__(self, max_bytes: int, options: MemberOptions, metadata: Mapping[str, str]) -> None:
+        self._max_bytes = max_bytes
+        self._options = given = cast(DispatchOptions, options)
+        if not (options or metadata):
+            return
+        if (queue := given.get("queue")) is not None:
+            self._queue = name_of(queue, "queue")
+        if (delay := given.get("delay")) is not None:
+            self._delay = seconds_of(delay, "delay", may_be_zero=True)
+        if (at := given.get("at")) is not None:
+            if self._delay:
+                raise InvalidArgument("give delay or at, not both")
+            self._at = _unix_time(at)
+        self._stored = encode_options(
+            given.get("tries"), given.get("backoff"), given.get("timeout"), metadata
+        )
+
+    def prepare(self, job: Job) -> NewJob:
+        if not isinstance(job, Job):
+            given = f"the class {job.__name__}" if isinstance(job, type) else f"a {type(job).__name__}"
+            raise InvalidJob(f"expected an instance of a Job, not {given}")
+        spec = job.__job__
+        queue = self._queue or spec.queue
+        new = NewJob(
+            spec.name,
+            spec.encode(job),
+            queue,
+            spec.priority,
+            self._delay,
+            self._at,
+            self._stored,
+            spec.keep_result,
+        )
+        return self._finish(new, job)
+
+    def prepare_by_name(self, name: str, payload: object) -> NewJob:
+        """For a job whose class this process does not have."""
+        encoded = encode_payload(payload, text_of(name, "a job name", 200))
+        new = NewJob(name, encoded, self._queue or "default", 0, self._delay, self._at, self._stored)
+        return self._finish(new, payload)
+
+    def _finish(self, new: NewJob, subject: object) -> NewJob:
+        if (size := size_of(new)) > self._max_bytes:
+            raise InvalidJob(
+                f"{new.job} is {size} bytes encoded, and the limit is {self._max_bytes}; "
+                "put a reference to the data in the job, not the data"
+            )
+        if self._options:
+            if (priority := self._option("priority", subject)) is not None:
+                new.priority = priority_of(priority)
+            if (limit := self._option("limit", subject)) is not None:
+                new.limit = _rule_of(limit)
+            if (key := self._option("unique", subject)) is not None:
+                new.unique = _digest(key)
+        return new
+
+    def _option(self, name: str, subject: object) -> object:
+        value = self._options.get(name)
+        return value(subject) if callable(value) else value
+
+
+def size_of(job: NewJob) -> int:
+    return len(job.job.encode()) + len(job.payload)
+
+
+def _unix_time(at: object) -> float:
+    if not isinstance(at, datetime) or at.utcoffset() is None:
+        raise InvalidArgument("at must be a datetime with a time zone, not a naive one")
+    if at.timestamp() > datetime.now().timestamp() + MAX_SECONDS:
+        raise InvalidArgument("at is over 100 years away")
+    return max(at.timestamp(), 1.0)
+
+
+def _rule_of(limit: object) -> StoredLimit:
+    if not isinstance(limit, Limit):
+        raise InvalidArgument(f"limit must be a Limit, not a {type(limit).__name__}")
+    return limit.rule
+
+
+def _digest(key: object) -> str:
+    if not isinstance(key, str) or not key:
+        raise InvalidArgument("a unique key must be text, and not empty")
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()

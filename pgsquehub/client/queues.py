@@ -1,0 +1,97 @@
+"""The two faces of a queue."""
+
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import TYPE_CHECKING, Any, Self
+
+from pgsquehub.client import composing, dispatching, operating, transactions
+from pgsquehub.client.composing import ComposingQueue
+from pgsquehub.client.faces import awaited, blocking
+from pgsquehub.client.failed import AsyncFailedJobs, FailedJobs
+from pgsquehub.client.handles import AsyncComposition, Composition
+
+if TYPE_CHECKING:
+    import psycopg
+
+
+class Queue(ComposingQueue[Composition]):
+    """Dispatches and manages jobs. One can be shared by all threads, and survives a fork."""
+
+    _handle = Composition
+
+    dispatch = blocking(dispatching.dispatch)
+    dispatch_many = blocking(dispatching.dispatch_many)
+    push = blocking(dispatching.push)
+    after_commit = blocking(dispatching.after_commit)
+    chain = blocking(composing.chain)
+    batch = blocking(composing.batch)
+    composition = blocking(composing.composition)
+    cancel_composition = blocking(composing.cancel_composition)
+    prune_compositions = blocking(composing.prune_compositions)
+    cancel = blocking(operating.cancel)
+    result = blocking(operating.result)
+    status = blocking(operating.status)
+    pause = blocking(operating.pause)
+    resume = blocking(operating.resume)
+    restart = blocking(operating.restart)
+
+    @property
+    def failed(self) -> FailedJobs:
+        return FailedJobs(self)
+
+    def transaction(self, connection: str | None = None) -> AbstractContextManager["psycopg.Connection[Any]"]:
+        """Open a transaction that this thread's dispatches join. Nested, it is a savepoint."""
+        return transactions.begin(self.connections.for_transaction(connection))
+
+    def close(self) -> None:
+        """Close the connections. Using the queue again opens new ones."""
+        for backend in self.connections.opened.values():
+            backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class AsyncQueue(ComposingQueue[AsyncComposition]):
+    """`Queue`, awaited."""
+
+    _handle = AsyncComposition
+
+    dispatch = awaited(dispatching.dispatch)
+    dispatch_many = awaited(dispatching.dispatch_many)
+    push = awaited(dispatching.push)
+    after_commit = awaited(dispatching.after_commit)
+    chain = awaited(composing.chain)
+    batch = awaited(composing.batch)
+    composition = awaited(composing.composition)
+    cancel_composition = awaited(composing.cancel_composition)
+    prune_compositions = awaited(composing.prune_compositions)
+    cancel = awaited(operating.cancel)
+    result = awaited(operating.result)
+    status = awaited(operating.status)
+    pause = awaited(operating.pause)
+    resume = awaited(operating.resume)
+    restart = awaited(operating.restart)
+
+    @property
+    def failed(self) -> AsyncFailedJobs:
+        return AsyncFailedJobs(self)
+
+    def transaction(
+        self, connection: str | None = None
+    ) -> AbstractAsyncContextManager["psycopg.AsyncConnection[Any]"]:
+        """Open a transaction that this task's dispatches join. Nested, it is a savepoint."""
+        return transactions.abegin(self.connections.for_transaction(connection))
+
+    async def close(self) -> None:
+        """Close the connections. Using the queue again opens new ones."""
+        for backend in self.connections.opened.values():
+            await backend.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

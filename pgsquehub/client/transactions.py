@@ -1,0 +1,118 @@
+"""The open transaction that dispatches join without being told to."""
+
+import asyncio
+import logging
+import os
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from pgsquehub.client.connections import Connection
+from pgsquehub.contract import operations
+from pgsquehub.contract.backend import Transactions
+from pgsquehub.contract.plans import Plan, adrive, drive, perform
+
+logger = logging.getLogger("pgsquehub")
+
+
+def _caller() -> tuple[int, int, object]:
+    task = asyncio.current_task() if asyncio._get_running_loop() else None
+    return os.getpid(), threading.get_ident(), task
+
+
+class OpenTransaction:
+    """`for_job` marks a handler's transaction, which every queue on the same URL joins."""
+
+    def __init__(self, connection: Connection, native: Any, for_job: bool) -> None:
+        self.native = native
+        self.executor = connection.database.joining(native)
+        self._connection = connection
+        self._for_job = for_job
+        # A context is copied into new tasks and some threads, which must not share the connection.
+        self._owner: object = _caller()
+        self._held: list[Callable[[], Plan[object]]] = []
+
+    def serves(self, connection: Connection | None) -> bool:
+        if self._owner != _caller():
+            return False
+        return connection in (None, self._connection) or (
+            self._for_job and connection is not None and connection.url == self._connection.url
+        )
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        token = _open.set((self, *_open.get()))
+        try:
+            yield
+        finally:
+            self._owner = None
+            _open.reset(token)
+
+    def hold(self, send: Callable[[], Plan[object]]) -> Plan[None]:
+        # The database keeps the count, so any savepoint's rollback drops what was held since.
+        count = yield from perform(self.executor, operations.count_held(1))
+        self._held[count - 1 :] = [send]
+
+    def surviving(self) -> Plan[list[Callable[[], Plan[object]]]]:
+        return (
+            self._held[: (yield from perform(self.executor, operations.count_held(0)))] if self._held else []
+        )
+
+
+_open: ContextVar[tuple[OpenTransaction, ...]] = ContextVar("pgsquehub_transactions", default=())
+
+
+def open_transaction(connection: Connection | None) -> OpenTransaction | None:
+    """The caller's innermost, on this connection or, given None, on any."""
+    for transaction in _open.get():
+        if transaction.serves(connection):
+            return transaction
+    return None
+
+
+def _send_held(held: list[Callable[[], Plan[object]]], for_job: bool) -> Plan[None]:
+    errors = []
+    for send in held:
+        try:
+            yield from send()
+        except Exception as error:
+            error.add_note(
+                "The transaction has committed; this job, held by after_commit(), was not dispatched."
+            )
+            errors.append(error)
+    for unsent in errors[0 if for_job else 1 :]:  # a job that has committed cannot fail any more
+        logger.error("A job held by after_commit() was not dispatched: %s", unsent)
+    if errors and not for_job:
+        raise errors[0]
+
+
+@contextmanager
+def begin(connection: Connection, for_job: Transactions | None = None) -> Iterator[Any]:
+    if for_job is None and (outer := open_transaction(connection)):
+        with outer.native.transaction():
+            yield outer.native
+        return
+    held = []
+    with (for_job or connection.database.transactions).begin() as native:
+        transaction = OpenTransaction(connection, native, for_job is not None)
+        with transaction.current():
+            yield native
+        held = drive(transaction.surviving())
+    drive(_send_held(held, for_job is not None))
+
+
+@asynccontextmanager
+async def abegin(connection: Connection, for_job: Transactions | None = None) -> AsyncIterator[Any]:
+    if for_job is None and (outer := open_transaction(connection)):
+        async with outer.native.transaction():
+            yield outer.native
+        return
+    held = []
+    async with (for_job or connection.database.transactions).abegin() as native:
+        transaction = OpenTransaction(connection, native, for_job is not None)
+        with transaction.current():
+            yield native
+        held = await adrive(transaction.surviving())
+    await adrive(_send_held(held, for_job is not None))

@@ -1,0 +1,1 @@
+"""Jobs: how they are defined, checked and encoded. Nothing here touches a store."""

@@ -1,0 +1,69 @@
+"""Checks of the small things that users pass: names, durations and numbers."""
+
+import re
+from datetime import timedelta
+from functools import lru_cache
+
+from pgsquehub.errors import InvalidArgument
+
+Duration = float | timedelta
+
+MAX_SECONDS = 100 * 365.25 * 86400
+MAX_COUNT = 2**31 - 1
+_NAME = re.compile(r"[A-Za-z0-9._-]{1,128}")
+
+
+def name_of(value: object, what: str) -> str:
+    """A queue, connection or schedule name, without stray spaces."""
+    name = _clean_name(value) if isinstance(value, str) else None
+    if name is None:
+        raise InvalidArgument(f"a {what} name is 1 to 128 letters, digits and ._-, not {value!r:.140}")
+    return name
+
+
+@lru_cache(maxsize=1024)
+def _clean_name(value: str) -> str | None:
+    match = _NAME.fullmatch(value.strip())
+    return match and match[0]
+
+
+def text_of(value: object, what: str, max_length: int) -> str:
+    if not (isinstance(value, str) and 0 < len(value) <= max_length and value.isprintable()):
+        raise InvalidArgument(f"{what} is 1 to {max_length} printable characters")
+    return value
+
+
+def seconds_of(value: object, what: str, *, may_be_zero: bool = False) -> float:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise InvalidArgument(f"{what} must be seconds or a timedelta, not {type(value).__name__}")
+    if value < 0:
+        raise InvalidArgument(f"{what} must not be negative")
+    if value == 0 and not may_be_zero:
+        raise InvalidArgument(f"{what} must be more than zero")
+    if not value <= MAX_SECONDS:
+        raise InvalidArgument(f"{what} must be at most 100 years")
+    return float(value)
+
+
+def hours_in_seconds(hours: object) -> float:
+    is_number = isinstance(hours, int | float) and not isinstance(hours, bool)
+    return seconds_of(hours * 3600 if is_number else hours, "hours", may_be_zero=True)  # type: ignore[operator]
+
+
+def integer_of(value: object, what: str, low: int = 1, high: int = MAX_COUNT) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not low <= value <= high:
+        raise InvalidArgument(f"{what} must be a whole number from {low} to {high}, not {value!r:.40}")
+    return int(value)
+
+
+def priority_of(value: object) -> int:
+    return integer_of(value, "priority", -32768, 32767)
+
+
+def job_id_of(value: object) -> int:
+    """An id, also as text: ids come back from URLs and forms."""
+    if isinstance(value, str) and value.strip().isdecimal():
+        value = int(value)
+    return integer_of(value, "a job id", -(2**63), 2**63 - 1)

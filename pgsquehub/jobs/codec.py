@@ -1,0 +1,138 @@
+"""JSON for payloads and results, and the check that a value comes back as it went in."""
+
+import dataclasses
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from pgsquehub.errors import InvalidJob
+
+MAX_DEPTH = 64
+
+
+def _is_model(kind: object) -> bool:
+    pydantic = sys.modules.get("pydantic")  # if it was never imported, this is not one of its models
+    return pydantic is not None and isinstance(kind, type) and issubclass(kind, pydantic.BaseModel)
+
+
+def _encode_model(value: Any) -> Any:
+    if _is_model(type(value)):
+        return value.model_dump(mode="json", by_alias=True, round_trip=True)
+    raise TypeError(f"{type(value).__name__} is not JSON")
+
+
+def decode_model(kind: Any, value: Any) -> Any:
+    if not _is_model(kind) or isinstance(value, kind):
+        return value
+    try:
+        return kind.model_validate_json(encode(value))
+    except ValueError:
+        # Pydantic's own message quotes the value.
+        raise ValueError(f"Expected a valid `{kind.__name__}`") from None
+
+
+encode = msgspec.json.Encoder(enc_hook=_encode_model).encode
+decode_any = msgspec.json.Decoder().decode
+
+
+def encode_faithfully(value: object, decode: Callable[[bytes], object], what: str) -> bytes:
+    """Encode, or refuse with the path to the part that would not come back."""
+    try:
+        encoded = encode(value)
+    except Exception:
+        raise InvalidJob(f"{what}: {_first_unencodable(value, '$', 1)}") from None
+    if len(encoded) > 2 * MAX_DEPTH and encoded.count(b"[") + encoded.count(b"{") > MAX_DEPTH:
+        _refuse_deep(value, what)
+    try:
+        decoded = decode(encoded)
+    except Exception as error:
+        raise InvalidJob(f"{what}: {_first_non_finite(value) or describe_refusal(error)}") from None
+    if decoded != value and (path := _first_difference(value, decoded, "$")):
+        raise InvalidJob(f"{what}: the value at {path} would not come back from JSON as it is")
+    return encoded
+
+
+def describe_refusal(error: BaseException) -> str:
+    """Why a payload did not decode, in words that never quote it."""
+    if not isinstance(error, msgspec.ValidationError):
+        return f"it cannot be read back ({type(error).__name__})"
+    reason, _, path = str(error).rpartition(" - at `") if " - at `" in str(error) else (str(error), "", "$")
+    if not re.fullmatch(r"Expected [\w `|,<>=.]+|Object missing required field `\w+`", reason):
+        reason = "Invalid value"
+    return f"{reason[0].lower()}{reason[1:]} at {path.rstrip('`')}".replace("`", "")
+
+
+def _parts(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, msgspec.Struct):
+        yield from ((f"{path}.{name}", getattr(value, name)) for name in value.__struct_fields__)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        yield from ((f"{path}.{f.name}", getattr(value, f.name)) for f in dataclasses.fields(value))
+    elif _is_model(type(value)):
+        yield from ((f"{path}.{name}", part) for name, part in value)
+    elif isinstance(value, Mapping):
+        for key, part in value.items():  # a key that is not a plain word may itself be a secret
+            is_word = isinstance(key, str) and key.isidentifier() and len(key) <= 32
+            yield (f"{path}.{key}" if is_word else f"{path}[...]"), part
+    elif isinstance(value, list | tuple | set | frozenset):
+        yield from ((f"{path}[{index}]", part) for index, part in enumerate(value))
+
+
+def _first_unencodable(value: object, path: str, depth: int) -> str:
+    if depth > MAX_DEPTH:
+        return _too_deep(path)
+    for part_path, part in _parts(value, path):
+        try:
+            encode(part)
+        except Exception:
+            return _first_unencodable(part, part_path, depth + 1)
+    return f"the {type(value).__name__} at {path} cannot be written as JSON"
+
+
+def _too_deep(path: str) -> str:
+    return f"it nests more than {MAX_DEPTH} deep at {path:.60}..."
+
+
+def _levels(value: object) -> Iterator[list[tuple[str, Any]]]:
+    level = [("$", value)]
+    while level:
+        yield level
+        level = [
+            (part_path, part)
+            for path, holder in level
+            for part_path, part in _parts(holder, path)
+            if not isinstance(part, str | int | None)
+        ]
+
+
+def _refuse_deep(value: object, what: str) -> None:
+    for depth, level in enumerate(_levels(value), 1):
+        if depth > MAX_DEPTH:
+            for path, part in level:
+                if encode(part)[:1] in b"[{":
+                    raise InvalidJob(f"{what}: {_too_deep(path)}")
+
+
+def _first_non_finite(value: object) -> str | None:
+    for level in _levels(value):
+        for path, part in level:
+            if isinstance(part, float) and part - part != 0:
+                return f"the float at {path} is not finite"
+    return None
+
+
+def _first_difference(sent: object, received: object, path: str) -> str | None:
+    if sent == received:
+        return None
+    ours, theirs = list(_parts(sent, path)), list(_parts(received, path))
+    if type(sent) is not type(received) or len(ours) != len(theirs):
+        return path
+    if isinstance(sent, dict) and isinstance(received, dict) and sent.keys() != received.keys():
+        return path
+    for (part_path, part), (_, twin) in zip(ours, theirs, strict=True):
+        if difference := _first_difference(part, twin, part_path):
+            return difference
+    # A class that compares by identity is the same if all its fields are.
+    return None if isinstance(sent, msgspec.Struct) or dataclasses.is_dataclass(sent) else path

@@ -1,0 +1,16 @@
+"""What a handler can raise to decide its own job's fate."""
+
+from pgsquehub.errors import QueueError
+from pgsquehub.jobs.arguments import Duration, seconds_of
+
+
+class Release(QueueError):
+    """Put the job back for later, without spending a try."""
+
+    def __init__(self, delay: Duration = 0) -> None:
+        self.delay = seconds_of(delay, "delay", may_be_zero=True)
+        super().__init__(self.delay)
+
+
+class Fail(QueueError):
+    """Fail the job for good, whatever tries it has left."""

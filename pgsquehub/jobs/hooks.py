@@ -1,0 +1,100 @@
+"""How an application watches jobs: events, wrappers around handlers, and counters."""
+
+import inspect
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from pgsquehub.errors import InvalidArgument
+from pgsquehub.jobs.context import JobContext
+
+logger = logging.getLogger("pgsquehub")
+
+EventKind = Literal["dispatch", "start", "success", "retry", "failure"]
+
+
+class Event(Struct, frozen=True):
+    kind: EventKind
+    id: int | str  # of the job, or for the dispatch of a composition, of that
+    job: str  # the job's name, or "chain" or "batch"
+    queue: str
+    connection: str
+    attempt: int = 0
+    duration: float | None = None  # seconds; for success, retry and failure
+    error: BaseException | None = None  # for retry and failure
+
+
+Listener = Callable[[Event], object]
+
+
+class Hooks:
+    def __init__(self) -> None:
+        self.listeners: dict[EventKind, list[Listener]] = {}
+        # Entered around each handler, on its thread or in its task. One that raises fails the attempt.
+        self.wrappers: list[Callable[[JobContext], AbstractContextManager[object]]] = []
+        # Called at each dispatch. What they give travels with the jobs, to `JobContext.metadata`.
+        self.stamps: list[Callable[[], Mapping[str, str]]] = []
+
+    def add(self, kind: EventKind, listener: Listener) -> None:
+        if kind not in get_args(EventKind):
+            raise InvalidArgument(f"there is no event {kind!r}; there are {', '.join(get_args(EventKind))}")
+        if inspect.iscoroutinefunction(listener):
+            raise InvalidArgument("a hook is a plain function, since it may be called on any thread")
+        self.listeners.setdefault(kind, []).append(listener)
+
+    def emit(self, event: Event) -> None:
+        for listener in self.listeners.get(event.kind, ()):
+            try:
+                listener(event)
+            except (Exception, SystemExit):
+                logger.exception("A %s hook raised", event.kind)
+
+    def report(
+        self,
+        kind: EventKind,
+        context: JobContext,
+        duration: float | None = None,
+        error: BaseException | None = None,
+    ) -> None:
+        if kind in self.listeners:
+            where = (context.id, context.job, context.queue, context.connection)
+            self.emit(Event(kind, *where, context.attempt, duration, error))
+
+    def metadata(self) -> dict[str, str]:
+        stamped: dict[str, str] = {}
+        for stamp in self.stamps:
+            try:
+                stamped.update({str(key): str(value) for key, value in stamp().items()})
+            except Exception:
+                logger.exception("A stamp hook raised")
+        return stamped
+
+
+class Diagnostics(Struct, frozen=True):
+    """What this process has done through one queue."""
+
+    dispatched: int = 0
+    processed: int = 0
+    retried: int = 0
+    failed: int = 0
+    timeouts: int = 0
+    errors: int = 0  # calls that a store did not answer, or refused
+
+
+class Counters:
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def add(self, name: str, count: int = 1) -> None:
+        with self._lock:
+            self._counts[name] += count
+
+    def snapshot(self) -> Diagnostics:
+        with self._lock:
+            return Diagnostics(**self._counts)
