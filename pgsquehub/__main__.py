@@ -1,0 +1,3 @@
+from pgsquehub.cli import main
+
+main(prog_name="pgsquehub")

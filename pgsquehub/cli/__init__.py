@@ -1,0 +1,64 @@
+"""The command line. Each command's module is imported only when it is used."""
+
+import importlib
+from typing import Any
+
+import click
+
+from pgsquehub.errors import InvalidArgument, QueueError
+
+# Command: module. The command is the module's attribute of that name.
+_COMMANDS = {
+    "work": "work",
+    "drain": "work",
+    "migrate": "migrate",
+    "status": "queues",
+    "pause": "queues",
+    "resume": "queues",
+    "restart": "queues",
+    "schedules": "schedules",
+    "failed": "failed",
+    "retry": "failed",
+    "forget": "failed",
+    "flush": "failed",
+    "prune": "failed",
+    "composition": "composition",
+    "doctor": "doctor",
+    "dashboard": "dashboard",
+    "dev": "dev",
+    "demo": "demo",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = cmd_name.strip().lower()
+        if name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{_COMMANDS[name]}"), name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            hint = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
+            if isinstance(error, click.exceptions.NoArgsIsHelpError):
+                raise
+            raise click.UsageError(error.format_message() + hint) from None
+        except InvalidArgument as error:
+            raise click.UsageError(str(error)) from None
+        except QueueError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, name="pgsquehub", context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="pgsquehub")
+def main() -> None:
+    """A job queue that lives in PostgreSQL.
+
+    Set PGSQUEHUB_DATABASE_URL (or DATABASE_URL), or PGSQUEHUB_REDIS_URL, to say where.
+    """

@@ -1,0 +1,80 @@
+"""Finds the queue that a command is about: in the user's APP, at a URL, or in the environment."""
+
+import functools
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import click
+
+from pgsquehub.client.core import BaseQueue
+from pgsquehub.client.queues import Queue
+from pgsquehub.errors import ConfigurationError
+
+
+def module_name(app: str) -> str:
+    """Also from a path, as a shell completes it: shop/jobs.py is shop.jobs."""
+    return app.partition(":")[0].strip().removeprefix("./").removesuffix(".py").strip("/").replace("/", ".")
+
+
+def load_queue(app: str) -> BaseQueue:
+    """APP is `module` or `module:queue`. A module with no queue gets one from the environment."""
+    name, attribute = module_name(app), app.partition(":")[2].strip()
+    module = _import(name)
+    if attribute:
+        queue = getattr(module, attribute, None)
+        if not isinstance(queue, BaseQueue):
+            raise ConfigurationError(f"{name} has no Queue named {attribute!r}.{_suggestion(module)}")
+        return queue
+    found = _queues_in(module)
+    if "queue" not in found and len(set(found.values())) > 1:
+        raise ConfigurationError(f"{name} has several queues.{_suggestion(module)}")
+    return found.get("queue") or next(iter(found.values()), None) or Queue()
+
+
+def _queues_in(module: ModuleType) -> dict[str, BaseQueue]:
+    # By type(), since isinstance() would wake lazy proxies, such as Django's settings.
+    return {name: value for name, value in vars(module).items() if issubclass(type(value), BaseQueue)}
+
+
+def _suggestion(module: ModuleType) -> str:
+    choices = " or ".join(f"{module.__name__}:{name}" for name in _queues_in(module))
+    return f" Try {choices}." if choices else ""
+
+
+def _import(name: str) -> ModuleType:
+    if not all(name.split(".")):
+        raise ConfigurationError("APP is a module, such as shop.jobs, or shop.jobs:queue.")
+    sys.path.insert(0, os.getcwd())
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise ConfigurationError(
+                f"There is no module {name!r}. Run this from the folder that holds it, or install it."
+            ) from None
+        traceback.print_exception(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
+        raise ConfigurationError(f"{name} could not be imported: see the traceback above.") from None
+
+
+def with_queue(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --url, --app and --connection, and passes the command `queue` and `connection`."""
+
+    @click.option("--connection", help="The connection, where there are several: database, redis, ...")
+    @click.option("--url", help="The store. Default: from the environment.")
+    @click.option("--app", metavar="APP", help="Take the connections from the queue in this module.")
+    @functools.wraps(command)
+    def wrapper(url: str | None, app: str | None, **arguments: Any) -> None:
+        if url is not None and app is not None:
+            raise click.UsageError("Give --url or --app, not both.")
+        queue = Queue(url)
+        if app is not None:
+            queue.connections = load_queue(app).connections
+        with queue:
+            command(queue=queue, **arguments)
+
+    return wrapper

@@ -1,0 +1,51 @@
+"""Tables and JSON. Whatever came from users is shown as text, never as markup or escape codes."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import click
+import msgspec
+
+from pgsquehub.worker.descriptions import printable
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def print_json(value: object) -> None:
+    # ASCII only, so that no character in it can act on a terminal.
+    click.echo(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    listed = list(rows)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for index, heading in enumerate(headings):
+        is_numeric = all(type(row[index]) is int for row in listed)
+        table.add_column(heading, justify="right" if is_numeric else "left", overflow="fold")
+    for row in listed:
+        table.add_row(*(Text(printable(str(cell)).replace("\n", " ")) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+def moment(time: datetime) -> str:
+    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+
+
+def span(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.1f} s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,65 @@
+"""`pgsquehub status`, `pause`, `resume` and `restart`."""
+
+import click
+
+from pgsquehub.cli.application import with_queue
+from pgsquehub.cli.output import json_option, print_json, print_table, span
+from pgsquehub.client.queues import Queue
+
+
+@click.command()
+@json_option
+@with_queue
+def status(queue: Queue, connection: str | None, as_json: bool) -> None:
+    """Count each queue's jobs."""
+    statuses = queue.status(connection)
+    if as_json:
+        print_json(statuses)
+    elif not statuses:
+        click.echo("No jobs.")
+    else:
+        print_table(
+            ["Queue", "Ready", "Delayed", "Reserved", "Failed", "Oldest ready"],
+            (
+                [
+                    s.queue + " (paused)" * s.paused,
+                    s.ready,
+                    s.delayed,
+                    s.reserved,
+                    s.failed,
+                    span(s.oldest_ready_age),
+                ]
+                for s in statuses
+            ),
+        )
+
+
+@click.command()
+@click.argument("name", metavar="QUEUE")
+@with_queue
+def pause(queue: Queue, connection: str | None, name: str) -> None:
+    """Let nothing more be reserved from a queue."""
+    changed = queue.pause(name, connection)
+    click.echo(f"Paused {name.strip()}." if changed else f"{name.strip()} was paused already.")
+
+
+@click.command()
+@click.argument("name", metavar="QUEUE")
+@with_queue
+def resume(queue: Queue, connection: str | None, name: str) -> None:
+    """Undo pause."""
+    changed = queue.resume(name, connection)
+    click.echo(f"Resumed {name.strip()}." if changed else f"{name.strip()} was not paused.")
+
+
+@click.command()
+@with_queue
+def restart(queue: Queue, connection: str | None) -> None:
+    """Make running workers finish their jobs and exit.
+
+    Without --connection, those of every store.
+    """
+    stores = [store.name for store in queue.connections.stores]
+    for name in [connection] if connection or not stores else stores:
+        queue.restart(name)
+    click.echo("Running workers will finish their jobs and exit.")

@@ -1,0 +1,51 @@
+"""`pgsquehub schedules`."""
+
+import time
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+import click
+
+from pgsquehub.cli.application import load_queue
+from pgsquehub.cli.output import json_option, print_json, print_table
+from pgsquehub.client.operating import ask
+from pgsquehub.client.queues import Queue
+from pgsquehub.contract import operations
+from pgsquehub.contract.plans import drive
+from pgsquehub.contract.reports import ScheduleStatus
+from pgsquehub.jobs.schedules import Schedule, tick_after
+
+
+@click.command()
+@click.argument("app", required=False)
+@click.option("--connection", help="The connection, where there are several.")
+@click.option("--url", help="The store. Default: from the environment.")
+@json_option
+def schedules(app: str | None, connection: str | None, url: str | None, as_json: bool) -> None:
+    """List schedules and their next runs.
+
+    With APP, those in its code; without, those that workers have declared to the store.
+    """
+    if app is not None:
+        listed = [_forecast(schedule) for schedule in load_queue(app).schedules.values()]
+    else:
+        with Queue(url) as queue:
+            listed = [s for s in drive(ask(queue, connection, operations.list_schedules())) if not s.retired]
+    listed.sort(key=lambda status: status.next_at)
+    if as_json:
+        print_json(listed)
+    elif not listed:
+        click.echo("No schedules.")
+    else:
+        print_table(
+            ["Name", "Job", "Queue", "Cron", "Time zone", "Next run"],
+            (
+                [s.name, s.job, s.queue, s.cron, s.timezone, s.next_at.astimezone(ZoneInfo(s.timezone))]
+                for s in listed
+            ),
+        )
+
+
+def _forecast(s: Schedule) -> ScheduleStatus:
+    next_at = datetime.fromtimestamp(tick_after(time.time(), s.cron, s.timezone), UTC)
+    return ScheduleStatus(s.name, s.cron, s.timezone, s.job.job, s.job.queue, next_at, retired=False)

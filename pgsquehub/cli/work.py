@@ -1,0 +1,103 @@
+"""`pgsquehub work` and `drain`."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from pgsquehub.cli.application import load_queue, module_name
+from pgsquehub.worker.process import ProcessWorker, replace_process
+
+_POSITIVE = click.FloatRange(min=0, min_open=True)
+_COUNT = click.IntRange(min=1)
+_LEVELS = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
+
+
+def _split_queues(ctx: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    return [name for value in values for name in value.split(",")]
+
+
+def _split_waits(ctx: click.Context, parameter: click.Parameter, value: str) -> list[float]:
+    try:
+        return [float(wait) for wait in value.split(",")]
+    except ValueError:
+        raise click.BadParameter("give seconds, such as 10 or 10,60,300.") from None
+
+
+def _worker_options(concurrency: int, claim: int | None, lease: int) -> Callable[[Any], Any]:
+    def option(name: str, kind: Any, default: object, help: str, **more: Any) -> Callable[[Any], Any]:
+        metavar = "SECONDS" if isinstance(kind, click.FloatRange) else "N" if kind is _COUNT else None
+        return click.option(
+            name, type=kind, default=default, help=help, metavar=metavar, show_default=True, **more
+        )
+
+    options = [
+        click.argument("app"),
+        option("--connection", str, None, "The connection to serve. Default: the queue's default."),
+        option(
+            "--queue",
+            str,
+            ["default"],
+            "A queue to serve; repeatable.",
+            multiple=True,
+            callback=_split_queues,
+        ),
+        option("--concurrency", _COUNT, concurrency, "Jobs to run at once."),
+        option("--claim", _COUNT, claim, "Jobs to hold at once, if more than are run."),
+        option("--transactions", _COUNT, 10, "Connections for handlers that ask for a transaction."),
+        option("--tries", _COUNT, 3, "For jobs that set none."),
+        option(
+            "--backoff",
+            str,
+            "10,60,300",
+            "Seconds between tries, for jobs that set none.",
+            callback=_split_waits,
+        ),
+        option("--timeout", _POSITIVE, None, "For jobs that set none."),
+        option("--lease", _POSITIVE, lease, "How long a dead worker's jobs stay reserved."),
+        option("--sleep", _POSITIVE, 1, "The longest wait between looks when idle."),
+        option("--grace", click.FloatRange(min=0), 25, "How long running jobs get after a signal."),
+        click.option("--once", is_flag=True, help="Run one job, if any is due, and exit."),
+        option("--max-jobs", _COUNT, None, "Exit after this many jobs."),
+        option("--max-time", _POSITIVE, None, "Start no job after this long, and exit."),
+        option("--memory", _COUNT, None, "Exit once the process holds this many megabytes."),
+        option("--log-level", _LEVELS, "info", "At debug, every job gets a line."),
+    ]
+
+    def decorate(command: Any) -> Any:
+        for add in reversed(options):
+            command = add(command)
+        return command
+
+    return decorate
+
+
+@click.command()
+@_worker_options(concurrency=10, claim=None, lease=60)
+@click.option("--stop-when-empty", is_flag=True, help="Exit when nothing is due.")
+def work(**options: Any) -> None:
+    """Run jobs until stopped.
+
+    APP is the module that defines them, or module:queue, importable from this folder.
+    """
+    _run(**options)
+
+
+@click.command()
+@_worker_options(concurrency=1, claim=20, lease=900)
+def drain(**options: Any) -> None:
+    """Run the jobs that are due, and exit. For cron.
+
+    APP is the module that defines them, or module:queue, importable from this folder.
+    """
+    _run(stop_when_empty=True, **options)
+
+
+def _run(app: str, queue: list[str], log_level: str, **options: Any) -> None:
+    loaded = load_queue(app)
+    # After the import, and so without effect if the application has set logging up itself.
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.INFO)
+    logging.getLogger("pgsquehub").setLevel(log_level.upper())
+    if ProcessWorker(loaded, queue, application=module_name(app), **options).run() == "stuck":
+        replace_process()

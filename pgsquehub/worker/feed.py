@@ -1,0 +1,170 @@
+"""The loop between a worker and one store: settle what has ended, reserve for free slots, wait."""
+
+import asyncio
+import logging
+import math
+import time
+from typing import TYPE_CHECKING
+
+from pgsquehub.client.connections import Connection
+from pgsquehub.contract import operations
+from pgsquehub.contract.consuming import Exchange, Exchanged
+from pgsquehub.errors import SchemaError, StoreError
+from pgsquehub.jobs.context import JobContext
+from pgsquehub.worker.attempt import Attempt
+from pgsquehub.worker.pace import Pace
+from pgsquehub.worker.settling import count_settled, settlement_of
+
+if TYPE_CHECKING:
+    from pgsquehub.worker.shift import Shift
+
+logger = logging.getLogger("pgsquehub.worker")
+
+_IMMINENT = 0.015  # seconds; a queue with a job this close to available is not empty
+_OUTAGE_LIMIT = 60.0  # for a worker that is meant to stop by itself
+
+
+class Feed:
+    def __init__(self, shift: "Shift", connection: Connection) -> None:
+        self.connection = connection
+        self._shift = shift
+        self._settings = settings = shift.settings
+        self._session = connection.backend.session()
+        self._loop = asyncio.get_running_loop()
+        self._queues = settings.queues
+        self._pace = Pace()
+        self._look_at = 0.0
+        self._nudged: asyncio.Future[None] | None = None
+        self._restarts: int | None = None
+        self._failing_since: float | None = None
+        self.listener = connection.backend.listener(settings.queues, self.wake)
+        self.transactions = None
+        if connection.kind == "database":
+            self.transactions = connection.database.job_transactions(settings.transactions, settings.lease)
+        self.held: dict[int, Attempt] = {}  # by token; all that the store has not yet heard the end of
+        self.ended: list[Attempt] = []
+        self.exchanging = False
+
+    async def check(self) -> None:
+        """Raises if the store cannot be reached or has the wrong schema."""
+        self._restarts = (await self._session.arun(operations.inspect())).restarts
+
+    def wake(self) -> None:
+        """There may be work, perhaps behind the cursor."""
+        self._look_at = 0.0
+        self._pace.wanted = True
+        self.nudge()
+
+    def nudge(self) -> None:
+        if self._nudged and not self._nudged.done():
+            self._nudged.set_result(None)
+
+    async def run(self) -> None:
+        while True:
+            wait = self._look_at - time.monotonic()
+            room = self._shift.room() if self.ended or wait <= 0 else 0
+            if room or self.ended:
+                await self._exchange_or_pause(room)
+                continue
+            self._nudged = self._loop.create_future()
+            timer = self._loop.call_later(max(wait, 0.001), self.nudge) if wait > 0 else None
+            await self._nudged
+            if timer:
+                timer.cancel()
+
+    async def close(self) -> None:
+        await self._session.aclose()
+        if self.transactions:
+            await self.transactions.aclose()
+
+    async def _exchange_or_pause(self, room: int) -> None:
+        ended, self.ended = self.ended, []
+        self.exchanging = True
+        try:
+            if self._restarts is None:
+                await self.check()
+            await self._exchange(ended, room)
+        except StoreError as error:
+            self.ended[:0] = ended
+            self.exchanging = False
+            await self._pause_after(error)
+        else:
+            self.exchanging = False
+            self._shift.changed()
+
+    async def _exchange(self, ended: list[Attempt], room: int) -> None:
+        shift, sent_at = self._shift, time.monotonic()
+        was_idle, started = not shift.runner.running, shift.runner.started
+        if len(self._queues) > 1:
+            self._queues = self._queues[1:] + self._queues[:1]
+        cursor = self._pace.cursor(sent_at) if room else None
+        self._look_at = math.inf if room else self._look_at  # a wake-up from here on still counts
+        with shift.reserving(room) as (max_recovered, max_limited):
+            request = Exchange(
+                *settlement_of(ended),
+                self._queues,
+                room,
+                self._settings.lease,
+                max_recovered,
+                max_limited,
+                cursor,
+            )
+            reply = await self._session.arun(operations.exchange(request))
+        now = time.monotonic()
+
+        count_settled(ended, reply.stale, shift.queue.counters, resent=self._failing_since is not None)
+        for attempt in ended:
+            del self.held[attempt.reservation.token]
+        if self._failing_since is not None:
+            logger.info("The connection %r is back", self.connection.name)
+            self._failing_since = None
+        if reply.restarts not in (None, self._restarts):
+            shift.stop("restart")
+        if not room:
+            return
+        self._pace.record(reply, cursor is None, now)
+        self._plan_next_look(reply, room, cursor is None, now)
+        if reply.jobs:
+            shift.accept(self._hold(reply, sent_at, now))
+        elif cursor is None and was_idle and (reply.wake_in is None or reply.wake_in > _IMMINENT):
+            shift.found_empty(self, started)
+
+    def _plan_next_look(self, reply: Exchanged, room: int, swept: bool, now: float) -> None:
+        if len(reply.jobs) == room:
+            self._look_at = 0.0
+            return
+        self._pace.wanted = True
+        wait = min(self._settings.sleep, self.listener.patience(bool(reply.jobs)))
+        if not swept:
+            wait = min(wait, self._pace.allowed_at - now)
+        elif reply.wake_in is not None:
+            wait = min(wait, reply.wake_in)
+        self._look_at = min(self._look_at, now + wait)
+
+    def _hold(self, reply: Exchanged, sent_at: float, now: float) -> list[Attempt]:
+        name, held, attempts = self.connection.name, self.held, []
+        # A handler that blocked the loop kept this reply, and so these leases, from the keeper.
+        is_late = now - sent_at > self._settings.lease / 3
+        for reservation in reply.jobs:
+            context = JobContext(
+                reservation.id, reservation.job, reservation.queue, name, reservation.attempts, 0
+            )
+            attempt = held[reservation.token] = Attempt(reservation, self, context, sent_at)
+            attempts.append(attempt)
+            attempt.needs_check = is_late
+            if reservation.extras and reservation.extras.recovered:
+                self._shift.runner.recovering = attempt
+        return attempts
+
+    async def _pause_after(self, error: StoreError) -> None:
+        self._shift.queue.counters.add("errors")
+        now = time.monotonic()
+        if self._failing_since is None:
+            self._failing_since = now
+            logger.warning("Will keep trying: %s", error)
+        outage = now - self._failing_since
+        if isinstance(error, SchemaError) or (self._settings.stop_when_empty and outage > _OUTAGE_LIMIT):
+            raise error
+        self._shift.changed()
+        await asyncio.sleep(min(0.02 + outage / 2, 1))
+        self.wake()

@@ -1,0 +1,45 @@
+"""Ended attempts as the first half of an exchange, and the counts that follow from its reply."""
+
+import logging
+
+from pgsquehub.contract.consuming import Outcome
+from pgsquehub.jobs.hooks import Counters
+from pgsquehub.worker.attempt import Attempt
+
+logger = logging.getLogger("pgsquehub.worker")
+
+_COUNTED_AS = {"ack": "processed", "release": "retried", "fail": "failed"}
+
+
+def settlement_of(ended: list[Attempt]) -> tuple[list[int], list[int], list[Outcome]]:
+    ids, tokens, outcomes = [], [], []
+    for attempt in ended:
+        if attempt.outcome:
+            outcomes.append(attempt.outcome)
+        elif not attempt.committed:
+            ids.append(attempt.reservation.id)
+            tokens.append(attempt.reservation.token)
+    return ids, tokens, outcomes
+
+
+def count_settled(ended: list[Attempt], stale: list[int], counters: Counters, resent: bool) -> None:
+    # After a lost reply, stale most likely means that the first call got through.
+    if stale and not resent:
+        refused = set(stale)
+        for attempt in ended:
+            if attempt.reservation.id in refused:
+                logger.warning(
+                    "%r lost its reservation, so its outcome was refused: the token is stale", attempt
+                )
+        ended = [attempt for attempt in ended if attempt.reservation.id not in refused]
+    processed = len(ended)
+    for attempt in ended:
+        if (outcome := attempt.outcome) and outcome.action != "ack":
+            processed -= 1
+            if outcome.action in _COUNTED_AS and not outcome.refund:
+                counters.add(_COUNTED_AS[outcome.action])
+    if processed:
+        counters.add("processed", processed)
+    if logger.isEnabledFor(logging.DEBUG):
+        for attempt in ended:
+            logger.debug("%r settled: %s", attempt, attempt.outcome.action if attempt.outcome else "ack")

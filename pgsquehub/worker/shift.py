@@ -1,0 +1,238 @@
+"""One run of a worker, from its start to its stop: shares the slots among feeds, and decides when to end."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from pgsquehub.client.core import BaseQueue
+from pgsquehub.client.dispatching import refuse_unfit
+from pgsquehub.contract.plans import adrive
+from pgsquehub.errors import ConfigurationError, StoreUnavailable
+from pgsquehub.worker import chores
+from pgsquehub.worker.attempt import Attempt
+from pgsquehub.worker.feed import Feed
+from pgsquehub.worker.leases import LeaseKeeper
+from pgsquehub.worker.policy import hand_back
+from pgsquehub.worker.runner import Runner
+from pgsquehub.worker.settings import StopReason, WorkerSettings
+
+logger = logging.getLogger("pgsquehub.worker")
+
+_TIME_TO_UNWIND, _TIME_TO_SETTLE = 1.0, 5.0  # seconds, after the grace
+
+
+class Shift:
+    """`owns_process` promises that the process ends with the shift, and with it any handler still running."""
+
+    def __init__(self, queue: BaseQueue, settings: WorkerSettings, owns_process: bool) -> None:
+        self.queue = queue
+        self.settings = settings
+        self.reason: StopReason | None = None
+        self._owns_process = owns_process
+        self._loop = asyncio.get_running_loop()
+        self.runner = Runner(queue, settings, self.changed, self._stuck, self._crash)
+        self.feeds = [Feed(self, store) for store in queue.connections.served(settings.connection)]
+        self._tasks: list[asyncio.Task[None]] = []
+        self._progress = asyncio.Event()
+        self._error: BaseException | None = None
+        self._grace_ends = math.inf
+        self._reserving = 0
+        self._empty_since: dict[Feed, int] = {}
+
+    async def start(self) -> None:
+        try:
+            await self._check_stores()
+            await self._start_chores()
+        except BaseException:
+            await self._close()
+            raise
+        queues = ", ".join(self.settings.queues)
+        stores = ", ".join(feed.connection.name for feed in self.feeds)
+        logger.info("Working on %s (%s), %d at a time", queues, stores, self.settings.concurrency)
+
+    async def run(self) -> StopReason:
+        keepers = {
+            feed: LeaseKeeper(feed, self.settings.lease, self._crash_from_thread) for feed in self.feeds
+        }
+        for feed in self.feeds:
+            self._spawn(feed.run())
+            self._spawn(feed.listener.run())
+        timer = self.settings.max_time and self._loop.call_later(
+            self.settings.max_time, self.stop, "max time"
+        )
+        try:
+            await self._until(lambda: self.reason is not None, lambda: math.inf)
+            await self._until(self._only_stuck_are_left, lambda: self._grace_ends)
+        finally:
+            self.stop("requested")
+            await self._wind_up()
+            for feed, keeper in keepers.items():
+                keeper.release([attempt for attempt in self.runner.running if attempt.feed is feed])
+            if timer:
+                timer.cancel()
+            await self._close()
+        if self._error:
+            raise self._error
+        assert self.reason
+        logger.info("Stopped: %s. Jobs started: %d", self.reason, self.runner.started)
+        return self.reason
+
+    def stop(self, reason: StopReason, grace: float = math.inf) -> None:
+        """Reserve no more, and give the running jobs `grace` seconds."""
+        if self.reason is None or reason == "signal":
+            self.reason = reason
+        self._grace_ends = min(self._grace_ends, time.monotonic() + grace)
+        self.runner.hand_back_unstarted()
+        self.changed()
+
+    # For the feeds
+
+    def room(self) -> int:
+        """How many jobs a feed may reserve now."""
+        settings, free = self.settings, self.runner.free_slots
+        if self.reason or self._reserving or not free or self._has_reached_a_limit():
+            return 0
+        room = free + settings.claim - settings.concurrency
+        return min(room, settings.max_jobs - self.runner.started) if settings.max_jobs else room
+
+    @contextmanager
+    def reserving(self, room: int) -> Iterator[tuple[int, int]]:
+        """Keeps the free slots for one feed. Gives how many may go to recovered jobs, and to limited ones."""
+        self._reserving += room
+        try:
+            # One at a time, so that a job which kills its worker never takes the same bystander twice.
+            yield int(self.runner.recovering is None), self.runner.free_slots
+        finally:
+            self._reserving -= room
+
+    def accept(self, attempts: list[Attempt]) -> None:
+        if self.reason is None:
+            self.runner.accept(attempts)
+            return
+        for attempt in attempts:
+            attempt.outcome = hand_back(attempt)
+            attempt.feed.ended.append(attempt)
+
+    def found_empty(self, feed: Feed, started: int) -> None:
+        """Nothing was due in a look that began, with nothing running, after `started` jobs."""
+        if not self.settings.stop_when_empty:
+            return
+        self._empty_since[feed] = started
+        unsure = [other for other in self.feeds if self._empty_since.get(other) != self.runner.started]
+        for other in unsure:
+            other.wake()
+        if not unsure:
+            self.stop("empty")
+
+    def changed(self) -> None:
+        for feed in self.feeds:
+            feed.nudge()
+        if self.reason:
+            self._progress.set()
+
+    def _has_reached_a_limit(self) -> bool:
+        if self.settings.max_jobs and self.runner.started >= self.settings.max_jobs:
+            self.stop("max jobs")
+        elif self.settings.memory and self.runner.started and _megabytes() > self.settings.memory:
+            self.stop("memory")
+        return self.reason is not None
+
+    async def _check_stores(self) -> None:
+        """On auto, one store that answers is enough; the other joins when it can."""
+        errors = []
+        for feed in self.feeds:
+            try:
+                await feed.check()
+            except StoreUnavailable as error:
+                errors.append(error)
+        if len(errors) == len(self.feeds):
+            raise errors[0]
+
+    async def _start_chores(self) -> None:
+        """The first round comes before any job, so that `drain` runs what its schedules have due."""
+        connections, served = self.queue.connections, [feed.connection for feed in self.feeds]
+        homes = {}
+        for schedule in self.queue.schedules.values():
+            # On auto, every process must agree on where a tick is decided.
+            is_auto = connections.is_auto(schedule.connection)
+            home = (
+                connections.served("auto")[0]
+                if is_auto
+                else await adrive(connections.choose(schedule.connection))
+            )
+            if home.kind == "sync":
+                raise ConfigurationError(
+                    f"The schedule {schedule.name!r} needs a store. Give it connection=."
+                )
+            refuse_unfit([schedule.job], home)
+            homes[schedule.name] = home
+        for connection in dict.fromkeys([*served, *homes.values()]):
+            schedules = [self.queue.schedules[name] for name, home in homes.items() if home is connection]
+            scheduler = chores.Scheduler(connection, schedules, self.settings.application)
+            for chore in (scheduler.fire_due, partial(chores.tidy, connection)):
+                self._spawn(chores.repeat(chore, await chores.attempt_once(chore)))
+
+    def _only_stuck_are_left(self) -> bool:
+        return self.runner.running <= self.runner.stuck
+
+    async def _wind_up(self) -> None:
+        if tasks := self.runner.interrupt():
+            await asyncio.wait(tasks, timeout=_TIME_TO_UNWIND)
+        if self._owns_process:
+            self.runner.abandon()
+        self.changed()
+        deadline = time.monotonic() + _TIME_TO_SETTLE
+        await self._until(lambda: not any(f.ended or f.exchanging for f in self.feeds), lambda: deadline)
+        if unsettled := sum(len(feed.held) for feed in self.feeds) - len(self.runner.running):
+            logger.warning(
+                "%d jobs could not be settled, and will run again when their leases expire", unsettled
+            )
+
+    async def _until(self, condition: Callable[[], bool], deadline: Callable[[], float]) -> None:
+        while not condition() and (left := deadline() - time.monotonic()) > 0:
+            self._progress.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if left == math.inf else left):
+                    await self._progress.wait()
+
+    async def _close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_TIME_TO_UNWIND)
+        self.runner.close()
+        for feed in self.feeds:
+            await feed.close()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.append(task := self._loop.create_task(work))
+        task.add_done_callback(self._task_ended)
+
+    def _task_ended(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            self._crash(error)
+
+    def _stuck(self) -> None:
+        if self._owns_process:
+            self.stop("stuck")
+        self.changed()
+
+    def _crash(self, error: BaseException) -> None:
+        """A part of the worker has died. Better to stop than to live on doing nothing."""
+        self._error = self._error or error
+        self.stop("requested", self.settings.grace)
+
+    def _crash_from_thread(self, error: BaseException) -> None:
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._crash, error)
+
+
+def _megabytes() -> float:
+    import psutil
+
+    return psutil.Process().memory_info().rss / 2**20

@@ -1,0 +1,65 @@
+"""Plain threads on a queue, for sync handlers."""
+
+import asyncio
+import contextvars
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+
+from pgsquehub.worker.attempt import Attempt
+
+
+class Threads:
+    """`run` is called on a thread, and then `finish` on the loop."""
+
+    def __init__(
+        self,
+        run: Callable[[Attempt], None],
+        finish: Callable[[Attempt], None],
+        crash: Callable[[BaseException], None],
+    ) -> None:
+        self._run = run
+        self._finish = finish
+        self._crash = crash
+        self._loop = asyncio.get_running_loop()
+        self._context = contextvars.copy_context()
+        self._waiting: SimpleQueue[Attempt | None] = SimpleQueue()
+        self._done: deque[Attempt] = deque()
+        self._collecting = False
+        self._count = self._busy = 0
+
+    def submit(self, attempt: Attempt) -> None:
+        self._busy += 1
+        self._waiting.put(attempt)
+        if self._busy > self._count:
+            self._count += 1
+            # Daemons, so that a handler which never returns cannot keep the process alive.
+            threading.Thread(target=self._serve, name=f"pgsquehub-job-{self._count}", daemon=True).start()
+
+    def close(self) -> None:
+        for _ in range(self._count):
+            self._waiting.put(None)
+
+    def _serve(self) -> None:
+        try:
+            while attempt := self._waiting.get():
+                self._context.copy().run(self._run, attempt)
+                attempt.ended = True
+                self._done.append(attempt)
+                if not self._collecting:  # one wake-up of the loop serves for many results
+                    self._collecting = True
+                    self._on_loop(self._collect)
+        except BaseException as error:
+            self._on_loop(self._crash, error)
+
+    def _on_loop(self, callback: Callable[..., None], *arguments: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed, and the lease keeper settles for us
+            self._loop.call_soon_threadsafe(callback, *arguments)
+
+    def _collect(self) -> None:
+        self._collecting = False
+        while self._done:
+            self._busy -= 1
+            self._finish(self._done.popleft())

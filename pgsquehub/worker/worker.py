@@ -1,0 +1,105 @@
+"""The worker, as applications see it."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Self, Unpack
+
+from pgsquehub.client.core import BaseQueue
+from pgsquehub.errors import InvalidArgument
+from pgsquehub.worker.settings import StopReason, WorkerOptions, WorkerSettings
+from pgsquehub.worker.shift import Shift
+
+
+class Worker:
+    """Runs a queue's jobs: sync handlers on threads, and async ones on the event loop.
+
+    The options are the flags of `pgsquehub work`.
+    """
+
+    owns_process = False
+
+    def __init__(
+        self, queue: BaseQueue, queues: Iterable[str] | str = ("default",), **options: Unpack[WorkerOptions]
+    ) -> None:
+        if not isinstance(queue, BaseQueue):
+            raise InvalidArgument(f"a Worker takes a Queue or an AsyncQueue, not a {type(queue).__name__}")
+        self.queue = queue
+        self.settings = WorkerSettings(queues, **options)
+        self.reason: StopReason | None = None  # why it last stopped
+        self._running: tuple[asyncio.AbstractEventLoop, Shift] | None = None
+        self._asked_to_stop: tuple[StopReason, float] | None = None
+
+    def run(self) -> StopReason:
+        """Work until stopped, on a loop of its own. In the main thread, SIGTERM and SIGINT stop it."""
+        import uvloop
+
+        with self._stopping_on_signals():
+            return uvloop.run(self._run_and_close())
+
+    async def arun(self) -> StopReason:
+        """Work until stopped, on the running loop."""
+        return await self._finish(await self._start())
+
+    def stop(self) -> None:
+        """Reserve no more, and give running jobs the grace to finish. Safe from any thread."""
+        self._stop("requested", self.settings.grace)
+
+    async def __aenter__(self) -> Self:
+        self._task = asyncio.create_task(self._finish(await self._start()))
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        if not self._task.done():
+            self.stop()
+        await self._task
+
+    async def _run_and_close(self) -> StopReason:
+        try:
+            return await self.arun()
+        finally:
+            for backend in list(self.queue.connections.opened.values()):
+                await backend.aclose()  # their async connections belong to this loop
+
+    async def _start(self) -> Shift:
+        shift = Shift(self.queue, self.settings, self.owns_process)
+        await shift.start()
+        self._running = asyncio.get_running_loop(), shift
+        if self._asked_to_stop:
+            shift.stop(*self._asked_to_stop)
+        return shift
+
+    async def _finish(self, shift: Shift) -> StopReason:
+        try:
+            self.reason = await shift.run()
+            return self.reason
+        finally:
+            self._running = self._asked_to_stop = None
+
+    def _stop(self, reason: StopReason, grace: float) -> None:
+        self._asked_to_stop = reason, grace
+        if running := self._running:
+            with suppress(RuntimeError):  # it has just stopped by itself
+                running[0].call_soon_threadsafe(running[1].stop, reason, grace)
+
+    def _on_signal(self, is_repeated: bool) -> None:
+        self._stop("signal", 0 if is_repeated else self.settings.grace)
+
+    @contextmanager
+    def _stopping_on_signals(self) -> Iterator[None]:
+        received: list[int] = []
+
+        def handle(number: int, frame: object) -> None:
+            received.append(number)
+            self._on_signal(len(received) > 1)
+
+        is_main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
+        previous = {number: signal.signal(number, handle) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
