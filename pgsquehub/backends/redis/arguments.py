@@ -66,10 +66,6 @@ def job_id(job_id: int) -> Arguments:
     return (str(job_id),)
 
 
-def composition_id(composition_id: str, *rest: object) -> Arguments:
-    return composition_id.strip().lower(), *rest
-
-
 def renew(ids: list[int], tokens: list[int], lease: float) -> Arguments:
     return list(map(str, ids)), list(map(str, tokens)), lease
 
