@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Generic, TypeVar, Unpack
 
 from pgsquehub.client.core import BaseQueue
-from pgsquehub.client.dispatching import preparer, refuse_unfit, send_to
+from pgsquehub.client.dispatching import refuse_unfit, send_to
 from pgsquehub.client.handles import BaseComposition, composition_id_of
 from pgsquehub.client.operating import in_steps
-from pgsquehub.client.preparing import MemberOptions, size_of
+from pgsquehub.client.preparing import MemberOptions, Preparer, refuse_unknown, size_of
 from pgsquehub.contract import operations
 from pgsquehub.contract.plans import Plan, perform
 from pgsquehub.contract.producing import NewComposition
@@ -88,7 +88,9 @@ def _refuse_auto(queue: BaseQueue, connection: str | None) -> None:
 def _compose(queue: ComposingQueue[H], root: Group, options: CompositionOptions) -> Plan[H]:
     _refuse_auto(queue, options.get("connection"))
     connection = yield from queue.connections.choose(options.get("connection"))
-    items = flatten(root, preparer(queue, options, CompositionOptions).prepare)
+    refuse_unknown(options, CompositionOptions)
+    metadata = queue.hooks.metadata()
+    items = flatten(root, Preparer(queue.max_job_bytes, options, metadata).prepare)
     members = [item.job for item in items if item.job]
     max_jobs = queue.max_composition_jobs
     if connection.kind == "redis" and len(members) > MAX_REDIS_JOBS:
@@ -101,7 +103,7 @@ def _compose(queue: ComposingQueue[H], root: Group, options: CompositionOptions)
         raise InvalidJob(
             f"this {root.kind} is {size} bytes, and max_composition_bytes is {queue.max_composition_bytes}"
         )
-    prepare_follow_up = preparer(queue, {"queue": options.get("queue")}).prepare
+    prepare_follow_up = Preparer(queue.max_job_bytes, {"queue": options.get("queue")}, metadata).prepare
     follow_ups = [
         None if job is None else prepare_follow_up(job)
         for job in (options.get("on_success"), options.get("on_failure"), options.get("on_finish"))

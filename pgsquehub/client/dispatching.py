@@ -8,7 +8,7 @@ import msgspec
 from pgsquehub.client.commit_hooks import on_commit
 from pgsquehub.client.connections import Connection
 from pgsquehub.client.core import BaseQueue
-from pgsquehub.client.preparing import DispatchOptions, MemberOptions, Preparer, refuse_unknown
+from pgsquehub.client.preparing import DispatchOptions, Preparer, refuse_unknown
 from pgsquehub.client.transactions import open_transaction
 from pgsquehub.contract import operations
 from pgsquehub.contract.operations import Operation
@@ -32,7 +32,7 @@ def dispatch(
     **options: Unpack[DispatchOptions],
 ) -> Plan[int]:
     """Store a job, and give its id. With `within`, that happens in the caller's own transaction."""
-    new = preparer(self, options).prepare(job)
+    new = _preparer(self, options).prepare(job)
     return (yield from _store(self, [new], connection, within))[0]
 
 
@@ -47,7 +47,7 @@ def dispatch_many(
     """Store all of the jobs or none, and give their ids in order."""
     if isinstance(jobs, str | bytes | Mapping) or not isinstance(jobs, Iterable):
         raise InvalidJob(f"dispatch_many takes an iterable of jobs, not a {type(jobs).__name__}")
-    new = list(map(preparer(self, options).prepare, jobs))
+    new = list(map(_preparer(self, options).prepare, jobs))
     return (yield from _store(self, new, connection, within)) if new else []
 
 
@@ -65,9 +65,9 @@ def push(
     if not isinstance(job, str) and not (isinstance(job, type) and issubclass(job, Job)):
         raise InvalidJob(f"push takes a Job class or a name, not a {type(job).__name__}")
     if spec := registry.get(job.strip()) if isinstance(job, str) else job.__job__:
-        new = preparer(self, options).prepare(_build(spec, payload))
+        new = _preparer(self, options).prepare(_build(spec, payload))
     else:
-        new = preparer(self, options).prepare_by_name(str(job).strip(), payload)
+        new = _preparer(self, options).prepare_by_name(str(job).strip(), payload)
     return (yield from _store(self, [new], connection, within))[0]
 
 
@@ -83,7 +83,7 @@ def after_commit(
 
     A rollback drops the job. So does a crash just after the commit: this is not an outbox.
     """
-    new = [preparer(self, options).prepare(job)]
+    new = [_preparer(self, options).prepare(job)]
     refuse_unfit(new, (yield from self.connections.choose(connection)))
 
     def send() -> Plan[object]:
@@ -98,9 +98,9 @@ def after_commit(
         yield from send()
 
 
-def preparer(queue: BaseQueue, options: MemberOptions, known: type = DispatchOptions) -> Preparer:
+def _preparer(queue: BaseQueue, options: DispatchOptions) -> Preparer:
     if options:
-        refuse_unknown(options, known)
+        refuse_unknown(options, DispatchOptions)
     return Preparer(queue.max_job_bytes, options, queue.hooks.metadata() if queue.hooks.stamps else {})
 
 

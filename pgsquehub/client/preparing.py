@@ -12,7 +12,9 @@ from pgsquehub.jobs.backoff import Backoff
 from pgsquehub.jobs.job import Job
 from pgsquehub.jobs.limits import Limit
 from pgsquehub.jobs.options import encode_options
-from pgsquehub.jobs.spec import encode_payload
+from pgsquehub.jobs.spec import MAX_NAME_LENGTH, encode_payload
+
+_LONGEST_NAME_BYTES = 4 * MAX_NAME_LENGTH
 
 
 class MemberOptions(TypedDict, total=False):
@@ -48,12 +50,15 @@ class Preparer:
     _delay = 0.0
     _at: float | None = None
     _stored: bytes | None = None
+    _varies = False  # an option has to be worked out for each job
 
     def __init__(self, max_bytes: int, options: MemberOptions, metadata: Mapping[str, str]) -> None:
         self._max_bytes = max_bytes
+        self._surely_fits = max_bytes - _LONGEST_NAME_BYTES
         self._options = given = cast(DispatchOptions, options)
         if not (options or metadata):
             return
+        self._varies = not given.keys().isdisjoint(("priority", "limit", "unique"))
         if (queue := given.get("queue")) is not None:
             self._queue = name_of(queue, "queue")
         if (delay := given.get("delay")) is not None:
@@ -71,22 +76,22 @@ class Preparer:
             given = f"the class {job.__name__}" if isinstance(job, type) else f"a {type(job).__name__}"
             raise InvalidJob(f"expected an instance of a Job, not {given}")
         spec = job.__job__
-        queue = self._queue or spec.queue
+        payload = spec.encode(job)
         new = NewJob(
             spec.name,
-            spec.encode(job),
-            queue,
+            payload,
+            self._queue or spec.queue,
             spec.priority,
             self._delay,
             self._at,
             self._stored,
             spec.keep_result,
         )
-        return self._finish(new, job)
+        return self._finish(new, job) if self._varies or len(payload) > self._surely_fits else new
 
     def prepare_by_name(self, name: str, payload: object) -> NewJob:
         """For a job whose class this process does not have."""
-        encoded = encode_payload(payload, text_of(name, "a job name", 200))
+        encoded = encode_payload(payload, text_of(name, "a job name", MAX_NAME_LENGTH))
         new = NewJob(name, encoded, self._queue or "default", 0, self._delay, self._at, self._stored)
         return self._finish(new, payload)
 
@@ -96,7 +101,7 @@ class Preparer:
                 f"{new.job} is {size} bytes encoded, and the limit is {self._max_bytes}; "
                 "put a reference to the data in the job, not the data"
             )
-        if self._options:
+        if self._varies:
             if (priority := self._option("priority", subject)) is not None:
                 new.priority = priority_of(priority)
             if (limit := self._option("limit", subject)) is not None:

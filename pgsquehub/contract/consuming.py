@@ -1,5 +1,6 @@
 """What passes between a worker and a store."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Raw, Struct
@@ -24,6 +25,7 @@ class Reservation(Struct, array_like=True, gc=False):
     job: str
     queue: str
     extras: Extras | None = None
+    place: str | None = None  # where the store may find it again quickly; only a hint
     payload: bytes = b""
 
 
@@ -58,6 +60,7 @@ class Exchange(Struct, gc=False):
     max_recovered: int  # how many of `max_jobs` may be taken from expired leases
     max_limited: int  # how many of `max_jobs` may be under a limit
     cursor: str | None = None  # from the last reply; None asks for a sweep, which overlooks nothing
+    ack_places: Sequence[str] = ()  # those of the acknowledged reservations that had one
 
 
 class Exchanged(Struct, gc=False):

@@ -38,7 +38,7 @@ encode = msgspec.json.Encoder(enc_hook=_encode_model).encode
 decode_any = msgspec.json.Decoder().decode
 
 
-def encode_faithfully(value: object, decode: Callable[[bytes], object], what: str) -> bytes:
+def encode_faithfully(what: str, decode: Callable[[bytes], object], value: object) -> bytes:
     """Encode, or refuse with the path to the part that would not come back."""
     try:
         encoded = encode(value)

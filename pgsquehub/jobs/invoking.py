@@ -33,7 +33,7 @@ class Invoker:
     def encode_result(self, value: object) -> tuple[str | None, str | None]:
         """The result as JSON, or else why it cannot be stored."""
         try:
-            encoded = codec.encode_faithfully(value, codec.decode_any, "the result")
+            encoded = codec.encode_faithfully("the result", codec.decode_any, value)
         except InvalidJob as error:
             return None, ascii(str(error))[1:-1]
         except Exception as error:

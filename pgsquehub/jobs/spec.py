@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypedDict
 
 import msgspec
@@ -13,6 +13,8 @@ from pgsquehub.jobs import codec
 from pgsquehub.jobs.arguments import Duration, integer_of, name_of, priority_of, seconds_of, text_of
 from pgsquehub.jobs.backoff import Backoff, policy_of
 from pgsquehub.jobs.parameters import Parameter, parameters_of
+
+MAX_NAME_LENGTH = 200
 
 
 class ClassOptions(TypedDict, total=False):
@@ -29,7 +31,7 @@ class ClassOptions(TypedDict, total=False):
 class JobSpec:
     def __init__(self, cls: Any, name: str, options: ClassOptions, overrides: frozenset[str]) -> None:
         self.cls = cls
-        self.name = text_of(name, "a job name", 200)
+        self.name = text_of(name, "a job name", MAX_NAME_LENGTH)
         self.options = options
         self.queue = name_of(options.get("queue", "default"), "queue")
         self.priority = priority_of(options.get("priority", 0))
@@ -62,11 +64,15 @@ class JobSpec:
         except (TypeError, NameError) as error:
             raise InvalidJob(f"{self.name} has a field that cannot be stored: {error}") from None
 
-    def encode(self, job: Any) -> bytes:
+    @cached_property
+    def encode(self) -> Callable[[Any], bytes]:
         if not self.has_handler:
             raise InvalidJob(f"{self.name} has no handle() method")
-        if "to_payload" not in self.overrides:
-            return codec.encode_faithfully(job, self.decode, self.name)
+        if "to_payload" in self.overrides:
+            return self._encode_own_payload
+        return partial(codec.encode_faithfully, self.name, self.decode)
+
+    def _encode_own_payload(self, job: Any) -> bytes:
         payload = encode_payload(job.to_payload(), self.name)
         try:
             self.decode(payload)
@@ -78,14 +84,14 @@ class JobSpec:
 def encode_payload(payload: object, name: str) -> bytes:
     if not isinstance(payload, dict):
         raise InvalidJob(f"{name}: a payload must be a dict, not {type(payload).__name__}")
-    return codec.encode_faithfully(payload, codec.decode_any, name)
+    return codec.encode_faithfully(name, codec.decode_any, payload)
 
 
 registry: dict[str, JobSpec] = {}
 
 
 def register(spec: JobSpec, aliases: Iterable[str]) -> None:
-    names = [spec.name, *(text_of(alias, "an alias", 200) for alias in aliases)]
+    names = [spec.name, *(text_of(alias, "an alias", MAX_NAME_LENGTH) for alias in aliases)]
     for name in names:
         if name in registry and _origin(other := registry[name].cls) != _origin(spec.cls):
             raise InvalidJob(

@@ -13,7 +13,7 @@ from pgsquehub.errors import SchemaError, StoreError
 from pgsquehub.jobs.context import JobContext
 from pgsquehub.worker.attempt import Attempt
 from pgsquehub.worker.pace import Pace
-from pgsquehub.worker.settling import count_settled, settlement_of
+from pgsquehub.worker.settling import count_settled, places_of, settlement_of
 
 if TYPE_CHECKING:
     from pgsquehub.worker.shift import Shift
@@ -36,7 +36,7 @@ class Feed:
         self._look_at = 0.0
         self._nudged: asyncio.Future[None] | None = None
         self._restarts: int | None = None
-        self._failing_since: float | None = None
+        self.failing_since: float | None = None
         self.listener = connection.backend.listener(settings.queues, self.wake)
         self.transactions = None
         if connection.kind == "database":
@@ -108,16 +108,17 @@ class Feed:
                 max_recovered,
                 max_limited,
                 cursor,
+                places_of(ended),
             )
             reply = await self._session.arun(operations.exchange(request))
         now = time.monotonic()
 
-        count_settled(ended, reply.stale, shift.queue.counters, resent=self._failing_since is not None)
+        count_settled(ended, reply.stale, shift.queue.counters, resent=self.failing_since is not None)
         for attempt in ended:
             del self.held[attempt.reservation.token]
-        if self._failing_since is not None:
+        if self.failing_since is not None:
             logger.info("The connection %r is back", self.connection.name)
-            self._failing_since = None
+            self.failing_since = None
         if reply.restarts not in (None, self._restarts):
             shift.stop("restart")
         if not room:
@@ -159,10 +160,10 @@ class Feed:
     async def _pause_after(self, error: StoreError) -> None:
         self._shift.queue.counters.add("errors")
         now = time.monotonic()
-        if self._failing_since is None:
-            self._failing_since = now
+        if self.failing_since is None:
+            self.failing_since = now
             logger.warning("Will keep trying: %s", error)
-        outage = now - self._failing_since
+        outage = now - self.failing_since
         if isinstance(error, SchemaError) or (self._settings.stop_when_empty and outage > _OUTAGE_LIMIT):
             raise error
         self._shift.changed()

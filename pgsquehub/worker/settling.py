@@ -22,6 +22,10 @@ def settlement_of(ended: list[Attempt]) -> tuple[list[int], list[int], list[Outc
     return ids, tokens, outcomes
 
 
+def places_of(ended: list[Attempt]) -> list[str]:
+    return [attempt.reservation.place for attempt in ended if attempt.reservation.place]
+
+
 def count_settled(ended: list[Attempt], stale: list[int], counters: Counters, resent: bool) -> None:
     # After a lost reply, stale most likely means that the first call got through.
     if stale and not resent:

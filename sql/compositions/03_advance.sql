@@ -69,14 +69,14 @@ create function pgsquehub._count(composition text, successes bigint, failures bi
 returns void
 language plpgsql as $$
 declare
-    counted pgsquehub.queue_compositions;
+    pending integer;
 begin
     update pgsquehub.queue_compositions
     set succeeded = succeeded + successes, failed = failed + failures, cancelled = cancelled + cancels
     where id = composition
-    returning * into counted;
-    if counted.succeeded + counted.failed + counted.cancelled = counted.total then
-        perform pgsquehub._close(counted);
+    returning total - succeeded - failed - cancelled into pending;
+    if pending = 0 then
+        perform pgsquehub._close(c) from pgsquehub.queue_compositions c where c.id = composition;
     end if;
 end $$;
 
@@ -142,18 +142,17 @@ end $$;
 
 -- _settle calls these two around its work. In between, its deletes are not taken for an operator's.
 
-create function pgsquehub._begin_settling(compositions text[]) returns void
+create function pgsquehub._begin_settling(compositions text[]) returns boolean
 language plpgsql as $$
 begin
-    perform set_config('pgsquehub.settling', 'on', true)
-    from pgsquehub.queue_compositions where id = any (compositions) order by id for update;
+    perform from pgsquehub.queue_compositions where id = any (compositions) order by id for update;
+    return set_config('pgsquehub.settling', 'on', true);
 end $$;
 
 create function pgsquehub._finish_settling(compositions text[], positions integer[], states text[])
-returns void
+returns boolean
 language plpgsql as $$
-declare
-    reset constant text := set_config('pgsquehub.settling', '', true);
 begin
     perform pgsquehub._advance(compositions, positions, states);
+    return set_config('pgsquehub.settling', 'off', true);
 end $$;

@@ -17,15 +17,15 @@ create sequence pgsquehub.job_ids as bigint;
 create table pgsquehub.queue_jobs (
     id bigint primary key,
     due_at timestamptz not null,
-    -- No index mentions the next three, so reserving and renewing are HOT updates.
-    token bigint,
-    lease_until timestamptz,
-    attempts integer not null default 0,
     priority smallint not null,
     parked boolean not null default false,           -- due, and in line for its limit
     holds_slot boolean not null default false,       -- reserved under its limit
     cancel_requested boolean not null default false, -- reserved when its composition was cancelled
+    -- No index mentions attempts, token or lease_until, so reserving and renewing are HOT updates.
+    attempts integer not null default 0,
     queue text collate "C" not null,
+    token bigint,
+    lease_until timestamptz,
     job text not null,
     payload json not null,                           -- not jsonb, so it comes back as it went in
     options json,                                    -- for the worker: tries, backoff and the like

@@ -6,17 +6,17 @@ return greatest(clock_timestamp() + coalesce(delay, 0) * interval '1 second', to
 -- The short way in, for plain jobs that differ only in their payloads (one on each line).
 create function pgsquehub._store_alike(
     job text, payloads text, queue text, priority smallint, delay float8, options json
-) returns json
+) returns text
 language plpgsql as $$
 declare
     due constant timestamptz := pgsquehub._due_at(delay, null);
     notified constant boolean := pgsquehub._wake(queue);
-    ids json;
+    ids text;
 begin
     if strpos(payloads, E'\n') = 0 then -- a third faster than the set-based statement
         insert into pgsquehub.queue_jobs (id, job, payload, queue, priority, due_at, options)
         values (nextval('pgsquehub.job_ids'), job, payloads::json, queue, priority, due, options)
-        returning '[' || id || ']' into ids;
+        returning id into ids;
     else
         with stored as (
             insert into pgsquehub.queue_jobs (id, job, payload, queue, priority, due_at, options)
@@ -24,9 +24,9 @@ begin
             from string_to_table(payloads, E'\n') line
             returning id
         )
-        select json_agg(id) into ids from stored;
+        select string_agg(id::text, ',') into ids from stored;
     end if;
-    return ids;
+    return '[' || ids || ']';
 end $$;
 
 -- The general way in. Gives each job's id, in order; for a twin, the id of the job that has its key.

@@ -42,6 +42,23 @@ begin
     return ids;
 end $$;
 
+-- What is kept of jobs that have just been deleted: a failed job's record, or a result.
+create function pgsquehub._record(jobs pgsquehub.queue_jobs[], outcomes pgsquehub._outcome[]) returns void
+language plpgsql as $$
+begin
+    with ended as (select unnest(jobs) as j, unnest(outcomes) as o), failed as (
+        insert into pgsquehub.queue_failed_jobs
+        select (j).id, clock_timestamp(), (j).attempts, (j).priority, (j).queue, (j).job, (j).payload,
+            (j).options, (j).keep_result, (j).unique_digest, (j).limit_rule, (j).composition_id,
+            coalesce((o).error_type, ''), coalesce((o).message, ''), coalesce((o).traceback, '')
+        from ended where (o).action = 'fail'
+    )
+    insert into pgsquehub.queue_results
+    select (j).id, pgsquehub._due_at(coalesce((o).keep_result, (j).keep_result), null),
+        case (o).action when 'ack' then 'succeeded' else 'cancelled' end, (o).result::json, (o).message
+    from ended where (o).action <> 'fail';
+end $$;
+
 -- Every outcome passes through here, but for the acknowledgement of a job that affects nothing else
 -- (see _exchange). Gives the ids that it settled.
 create function pgsquehub._settle(outcomes pgsquehub._outcome[]) returns bigint[]
@@ -49,11 +66,14 @@ language plpgsql as $$
 declare
     compositions text[];
     has_releases boolean;
+    locked boolean; -- assigning a call's result is cheaper than PERFORM
     released bigint[];
     ended bigint[];
     member_compositions text[];
     member_positions integer[];
     member_states text[];
+    kept_jobs pgsquehub.queue_jobs[];
+    kept_outcomes pgsquehub._outcome[];
     notified bigint;
 begin
     select array_agg(j.composition_id) filter (where j.composition_id is not null),
@@ -63,7 +83,7 @@ begin
 
     -- Only jobs made by the compositions revision reach its functions.
     if compositions is not null then
-        perform pgsquehub._begin_settling(compositions);
+        locked := pgsquehub._begin_settling(compositions);
     end if;
     if has_releases then
         released := pgsquehub._release(outcomes);
@@ -77,30 +97,27 @@ begin
             when 'release' then j.token = o.token and j.cancel_requested
             else j.token = o.token
         end
-        returning j.*, o.error_type, o.message, o.traceback, o.result,
-            case o.action when 'ack' then o.keep_result else j.keep_result end as result_seconds,
-            case o.action when 'ack' then 'succeeded' when 'fail' then 'failed' else 'cancelled' end as state
-    ), failed as (
-        insert into pgsquehub.queue_failed_jobs
-        select id, clock_timestamp(), attempts, priority, queue, job, payload, options, keep_result,
-            unique_digest, limit_rule, composition_id,
-            coalesce(error_type, ''), coalesce(message, ''), coalesce(traceback, '')
-        from gone where state = 'failed'
-    ), results as (
-        insert into pgsquehub.queue_results
-        select id, pgsquehub._due_at(result_seconds, null), state, result::json, message
-        from gone where state <> 'failed' and result_seconds is not null
+        returning j.id, j.queue, j.holds_slot, j.composition_id, j.position,
+            case o.action when 'ack' then 'succeeded' when 'fail' then 'failed' else 'cancelled' end as state,
+            case when o.action = 'fail' or o.keep_result > 0 or o.action <> 'ack' and j.keep_result > 0
+                then j end as kept_job,
+            o as outcome
     )
     select array_agg(id),
         array_agg(composition_id) filter (where composition_id is not null),
         array_agg(position) filter (where composition_id is not null),
         array_agg(state) filter (where composition_id is not null),
+        array_agg(kept_job) filter (where num_nonnulls(kept_job) = 1),
+        array_agg(outcome) filter (where num_nonnulls(kept_job) = 1),
         count(pgsquehub._wake(queue)) filter (where holds_slot)
-    into ended, member_compositions, member_positions, member_states, notified
+    into ended, member_compositions, member_positions, member_states, kept_jobs, kept_outcomes, notified
     from gone;
 
+    if kept_jobs is not null then
+        perform pgsquehub._record(kept_jobs, kept_outcomes);
+    end if;
     if compositions is not null then
-        perform pgsquehub._finish_settling(member_compositions, member_positions, member_states);
+        locked := pgsquehub._finish_settling(member_compositions, member_positions, member_states);
     end if;
     return coalesce(released || ended, '{}');
 end $$;

@@ -90,7 +90,9 @@ begin
             cursor.due_ats[lane] := seen.first_due;
             cursor.ids[lane] := seen.ids[1];
         end if;
-        if seen.others is null then
+        if cardinality(seen.plain) = wanted and cursor.has_parked is not true then
+            return; -- the usual case
+        elsif seen.others is null then
             lane := lane + 1;
             from_due := null;
             from_id := null;
@@ -141,7 +143,7 @@ begin
 end $$;
 
 -- Reserves from each queue in turn until it has max_jobs. `heads` is the inside of a JSON array of
--- [id, token, attempts, job, queue, extras]; `payloads` has their payloads, each after a separator.
+-- [id, token, attempts, job, queue, extras, place]; `payloads` has theirs, each after a separator.
 create function pgsquehub._reserve(
     inout cursors pgsquehub._cursor[], max_jobs integer, lease interval,
     max_recovered integer, max_limited integer, now timestamptz,
@@ -186,16 +188,17 @@ begin
             parked = false,
             holds_slot = limit_id is not null
         where ctid = any (picked)
-        returning priority, due_at, id, payload::text, format(
-            '[%s,%s,%s,%s,"%s"%s]', id, token, attempts, to_json(job), queue,
-            case when num_nonnulls(options, composition_id, limit_id, unknown_since) > 0
-                or id = any (recovered)
-            then ',' || json_build_object(
-                'options', options,
-                'composition_id', composition_id,
-                'limited', holds_slot,
-                'recovered', id = any (recovered),
-                'unknown_for', date_part('epoch', now - unknown_since)
+        returning priority, due_at, id, payload::text, concat(
+            '[', id, ',', token, ',', attempts, ',', to_json(job), ',"', queue, '",',
+            case when num_nonnulls(options, composition_id, limit_id, unknown_since) = 0
+                and id <> all (recovered)
+            then 'null,"' || ctid::text || '"]'
+            else concat(
+                '{', '"options":' || options::text || ',',
+                '"composition_id":"' || composition_id || '",',
+                '"unknown_for":' || date_part('epoch', now - unknown_since)::text || ',',
+                case when holds_slot then '"limited":true,' end,
+                '"recovered":', (id = any (recovered))::text, '}]'
             ) end
         ) as head
     )

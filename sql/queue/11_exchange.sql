@@ -1,6 +1,11 @@
+-- A binary search.
+create function pgsquehub._is_among(token bigint, sorted bigint[]) returns boolean
+language sql immutable
+return token = sorted[width_bucket(token, sorted)];
+
 -- A worker's round trip: settle what has finished, and reserve for the slots that this frees.
 create function pgsquehub._exchange(
-    ack_ids bigint[], ack_tokens bigint[], outcomes json,
+    ack_ids bigint[], ack_places tid[], ack_tokens bigint[], outcomes json,
     queues text[], max_jobs integer, lease float8, max_recovered integer, max_limited integer,
     cursors pgsquehub._cursor[]
 ) returns text
@@ -9,11 +14,12 @@ declare
     sweeping constant boolean := cursors is null and max_jobs > 0;
     parsed pgsquehub._outcome[];
     settled bigint[];
-    stale bigint[] := '{}';
+    stale bigint[];
     now timestamptz;
     reply record;
     wake_at timestamptz;
     restarts bigint;
+    findings text;
 begin
     if outcomes is not null then
         parsed := array(select o from json_populate_recordset(null::pgsquehub._outcome, outcomes) o);
@@ -23,17 +29,23 @@ begin
         end if;
     end if;
 
-    -- With no composition, limit or result to account for, an acknowledgement is only a delete.
+    -- With no composition, limit or result to account for, an acknowledgement is only a delete. Most rows
+    -- are still where they were reserved, which spares the index; a renewal moves one.
     if ack_ids is not null then
         with gone as (
-            delete from pgsquehub.queue_jobs j
-            using (select unnest(ack_ids) as id, unnest(ack_tokens) as token) a
-            where j.id = any (array[a.id]) and j.token = any (array[a.token])
-            returning j.id
+            delete from pgsquehub.queue_jobs
+            where ctid = any (ack_places) and pgsquehub._is_among(token, ack_tokens)
+            returning id
         )
         select array_agg(id) into settled from gone;
-        if coalesce(cardinality(settled), 0) < cardinality(ack_ids) then
-            stale := stale || array(select unnest(ack_ids) except all select unnest(settled));
+        if cardinality(settled) is distinct from cardinality(ack_ids) then
+            with gone as (
+                delete from pgsquehub.queue_jobs
+                where id = any (ack_ids) and pgsquehub._is_among(token, ack_tokens)
+                returning id
+            )
+            select stale || array(select unnest(ack_ids) except all (select unnest(settled) union all table gone))
+            into stale;
         end if;
     end if;
 
@@ -46,17 +58,21 @@ begin
         cursors, max_jobs, lease * interval '1 second', max_recovered, max_limited, now
     );
 
-    if sweeping and reply.reserved = 0 then
-        wake_at := least(reply.retry_at, pgsquehub._next_chance(queues, max_recovered > 0, now));
-    elsif sweeping and reply.reserved < max_jobs then
-        wake_at := now + interval '20 ms'; -- working it out now would delay the jobs just found
+    if sweeping then
+        if reply.reserved = 0 then
+            wake_at := least(reply.retry_at, pgsquehub._next_chance(queues, max_recovered > 0, now));
+        elsif reply.reserved < max_jobs then
+            wake_at := now + interval '20 ms'; -- working it out now would delay the jobs just found
+        end if;
+        findings := concat(
+            '"restarts":', restarts, ',"seconds":', date_part('epoch', clock_timestamp() - now), ',',
+            '"wake_in":' || date_part('epoch', wake_at - now)::text || ','
+        );
     end if;
 
-    return format(
-        '{"jobs":[%s],"stale":%s,"cursor":%s,"wake_in":%s,"restarts":%s,"seconds":%s}%s',
-        reply.heads, to_json(stale), coalesce(to_json(reply.cursors::text), 'null'),
-        coalesce(date_part('epoch', wake_at - now)::text, 'null'), coalesce(restarts::text, 'null'),
-        date_part('epoch', clock_timestamp() - now), reply.payloads
+    return concat(
+        '{', findings, '"cursor":' || to_json(reply.cursors::text)::text || ',',
+        '"stale":[', array_to_string(stale, ','), '],"jobs":[', reply.heads, ']}', reply.payloads
     );
 end $$;
 

@@ -83,8 +83,8 @@ _STORE_ALIKE = (
 _STORE = _value(
     "pgsquehub._store(array(select j from json_populate_recordset(null::pgsquehub._new_job, {}::json) j))"
 )
-_EXCHANGE = """select pgsquehub._exchange({}::bigint[], {}::bigint[], {}::json, {}::text[], {}::int,
-    {}::float8, {}::int, {}::int, {}::pgsquehub._cursor[])"""
+_EXCHANGE = """select pgsquehub._exchange({}::bigint[], {}::tid[], {}::bigint[], {}::json, {}::text[],
+    {}::int, {}::float8, {}::int, {}::int, {}::pgsquehub._cursor[])"""
 _COMPOSE = _value(f"""pgsquehub._compose(
     array(select i from json_populate_recordset(null::pgsquehub._new_item, {{}}::json) i),
     {_NEW_JOB}, {_NEW_JOB}, {_NEW_JOB})""")
@@ -97,8 +97,8 @@ def _text(value: object) -> bytes | None:
     return None if value is None else str(value).encode()
 
 
-def _array(values: list[Any]) -> bytes:
-    # Integers and queue names are spelled alike in JSON and in an array literal.
+def _array(values: Sequence[Any]) -> bytes:
+    # Integers, queue names and row places are spelled alike in JSON and in an array literal.
     return b"{%b}" % _json(values)[1:-1]
 
 
@@ -138,7 +138,8 @@ def _dispatch(jobs: list[NewJob]) -> Call:
 def _exchange(request: Exchange) -> Call:
     return _EXCHANGE, (
         _array(request.ack_ids) if request.ack_ids else None,
-        _array(request.ack_tokens),
+        _array(request.ack_places),
+        _array(sorted(request.ack_tokens)),
         _json(request.outcomes) if request.outcomes else None,
         _array(request.queues),
         b"%d" % request.max_jobs,
