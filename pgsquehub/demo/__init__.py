@@ -1,0 +1,1 @@
+"""What `pgsquehub demo` runs and shows."""
