@@ -1,0 +1,133 @@
+"""The doctor's checks of PostgreSQL."""
+
+import select
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import msgspec
+import psycopg
+
+from pgsquehub.backends.postgres import vacuum
+from pgsquehub.backends.postgres.backend import PostgresBackend
+from pgsquehub.backends.postgres.failures import SCHEMA_REVISION, unavailable
+from pgsquehub.backends.postgres.session import PostgresSession
+from pgsquehub.backends.postgres.wire import Wire
+from pgsquehub.contract import operations
+from pgsquehub.contract.findings import Finding, Line, Patience
+from pgsquehub.errors import StoreError
+
+_OLDEST_VERSION = 15
+_SETTINGS = """
+    select json_object_agg(name, setting) from pg_catalog.pg_settings where name in (
+        'server_version', 'server_version_num', 'fsync', 'full_page_writes', 'synchronous_commit',
+        'autovacuum', 'track_counts'
+    )"""
+# A parked job counts only while nothing at all is using its limit.
+_LINE = """
+    with waiting as (
+        select id, priority, due_at from pgsquehub.queue_jobs
+        where queue = {}::text and due_at <= statement_timestamp()
+            and (token is null or lease_until <= statement_timestamp())
+            and (not parked or limit_id not in (
+                select limit_id from pgsquehub.queue_jobs where holds_slot
+                union
+                select limit_id from pgsquehub.queue_limit_starts where expires_at > statement_timestamp()
+            ))
+    ), lanes as (
+        select priority, count(*) as jobs, min(due_at) as due_at from waiting group by priority
+    )
+    select json_build_object(
+        'waiting', coalesce(sum(jobs), 0),
+        'age', coalesce(date_part('epoch', clock_timestamp() - min(due_at)), 0),
+        'heads', array(select min(id) from waiting join lanes using (priority, due_at) group by priority)
+    )
+    from lanes"""
+_USE_A_LISTEN_URL = "Set PGSQUEHUB_LISTEN_URL to a direct URL of the same database, for the workers."
+
+
+class PostgresExaminer:
+    def __init__(self, backend: PostgresBackend) -> None:
+        self._backend = backend
+
+    def findings(self, patience: Patience) -> Iterator[Finding]:
+        server = self._backend.server
+        with closing(PostgresSession(server)) as session:
+            wire = session.wire()
+            settings = msgspec.json.decode(wire.call(_SETTINGS))
+            found = f"PostgreSQL {settings['server_version'].split()[0]} answers at {server.place}"
+            if int(settings["server_version_num"]) < _OLDEST_VERSION * 10_000:
+                yield Finding("server", "problem", f"{found}.", f"Upgrade to {_OLDEST_VERSION} or later.")
+                return
+            yield Finding("server", "ok", f"{found}, {'directly' if wire.direct else 'through a pooler'}.")
+            session.run(operations.inspect())
+            yield Finding("schema", "ok", f"It is at revision {SCHEMA_REVISION}.")
+            yield self._notifications(wire, patience.wait)
+            yield from vacuum.findings(wire, settings, patience.age)
+            yield _durability(settings)
+
+    def line(self, queue: str) -> Line:
+        with closing(PostgresSession(self._backend.server)) as session:
+            return msgspec.json.decode(session.wire().call(_LINE, [queue.encode()]), type=Line)
+
+    def _notifications(self, sender: Wire, wait: float) -> Finding:
+        mode = sender.call("select pgsquehub.notify_mode()").decode()
+        if mode == "off":
+            return _polling(
+                "The notify mode is off",
+                "Unless you dispatch in prepared transactions: select pgsquehub.set_notify_mode('gated');",
+            )
+        server = self._backend.listen_server
+        has_listen_url = server.conninfo != self._backend.server.conninfo
+        route = f"the listen URL ({server.place})" if has_listen_url else "the queue's own URL"
+        try:
+            with closing(PostgresSession(server)) as session:
+                listener = session.wire()
+                listener.call("select 1")
+                if not listener.direct:
+                    return _polling(f"Notifications cannot pass the pooler at {route}", _USE_A_LISTEN_URL)
+                if not _is_heard(sender, listener, max(wait, 0.1), server.place):
+                    return _polling(f"A notification did not arrive on {route}", _USE_A_LISTEN_URL)
+        except StoreError as error:
+            return _polling(
+                f"{str(error).rpartition('. ')[0] or error}. No one can listen", _USE_A_LISTEN_URL
+            )
+        return Finding("notifications", "ok", f"They arrive, on {route}. The notify mode is {mode}.")
+
+
+def _polling(cause: str, advice: str) -> Finding:
+    return Finding(
+        "notifications", "warning", f"{cause}, so idle workers poll, and jobs start later.", advice
+    )
+
+
+def _is_heard(sender: Wire, listener: Wire, wait: float, place: str) -> bool:
+    """On a channel of its own, which wakes no worker."""
+    channel = f"pgsquehub_doctor_{uuid.uuid4().hex}"
+    listener.call(f"listen {channel}")
+    sender.call("select pg_notify({}::text, '')", [channel.encode()])
+    deadline, poller = time.monotonic() + wait, select.poll()
+    poller.register(listener.pgconn.socket, select.POLLIN)
+    try:
+        while not listener.pgconn.notifies():
+            if not poller.poll(max(deadline - time.monotonic(), 0) * 1000):
+                return False
+            listener.pgconn.consume_input()
+    except psycopg.Error as error:
+        raise unavailable(place, error) from None
+    return True
+
+
+def _durability(settings: dict[str, Any]) -> Finding:
+    if off := [
+        name for name in ("fsync", "full_page_writes", "synchronous_commit") if settings[name] == "off"
+    ]:
+        return Finding(
+            "durability",
+            "warning",
+            f"With {' and '.join(off)} off, a crash can lose jobs whose dispatch had returned.",
+            f"Turn {' and '.join(off)} on, for the server and for this role and database.",
+        )
+    return Finding("durability", "ok", "A commit is on disk before it returns.")

@@ -1,0 +1,45 @@
+-- For `pgsquehub doctor`: the jobs of a queue that a worker could take now.
+
+local json = require('json')
+local records = require('records')
+local store = require('store')
+
+local call, now = redis.call, store.now_digits
+
+local doctor = {}
+
+function doctor.line(name)
+  local queue, waiting, heads = records.queue(name), 0, {}
+
+  -- Sets of places, by priority. Under a limit, only the heads that have not proved blocked are open.
+  for _, key in ipairs({ queue.ready, queue.expired, queue.open }) do
+    waiting = waiting + call('ZCARD', key)
+    local after = '-inf'
+    for _ = 1, store.STEP do
+      local head = call('ZRANGEBYSCORE', key, after, '+inf', 'WITHSCORES', 'LIMIT', '0', '1')
+      if not head[1] then
+        break
+      end
+      heads[#heads + 1], after = head[1], '(' .. head[2]
+    end
+  end
+  heads = records.load_members(heads)
+
+  -- Sets by time, whose overdue members any worker's next call would have moved.
+  for key, load in pairs({ [queue.delayed] = records.load_members, [queue.reserved] = records.load }) do
+    waiting = waiting + call('ZCOUNT', key, '-inf', now)
+    heads[#heads + 1] = load(store.up_to(key, now, 1))[1]
+  end
+
+  local ids, oldest = {}, store.now
+  for index, job in ipairs(heads) do
+    ids[index], oldest = job.id, math.min(oldest, job.due)
+  end
+  local reopened = store.score_at(queue.throttled, '0')
+  if reopened and reopened <= store.now then
+    waiting, oldest = waiting + call('ZCOUNT', queue.throttled, '-inf', now), math.min(oldest, reopened)
+  end
+  return json.object({ waiting = waiting, age = json.seconds(store.now - oldest), heads = json.array(ids) })
+end
+
+return doctor

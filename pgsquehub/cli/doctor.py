@@ -1,0 +1,74 @@
+"""`pgsquehub doctor`"""
+
+import shutil
+import sys
+import textwrap
+
+import click
+
+from pgsquehub.cli.application import with_queue
+from pgsquehub.cli.output import json_option, print_json
+from pgsquehub.client.examining import examine
+from pgsquehub.client.queues import Queue
+from pgsquehub.contract.findings import Finding, Patience
+from pgsquehub.worker.descriptions import printable
+
+_COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
+_CHECK_WIDTH, _INDENT = 15, 26
+_SECONDS = click.FloatRange(min=0, max=86_400)
+
+
+@click.command()
+@click.option(
+    "--wait",
+    type=_SECONDS,
+    default=3,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to wait for a notification, and to watch jobs that no one seems to take.",
+)
+@click.option(
+    "--age",
+    type=_SECONDS,
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    help="From this age, a ready job or an open transaction is suspect.",
+)
+@click.option("--strict", is_flag=True, help="Exit with 1 on a warning too.")
+@json_option
+@with_queue
+def doctor(
+    queue: Queue, connection: str | None, wait: float, age: float, strict: bool, as_json: bool
+) -> None:
+    """Check every store, and say what to mend.
+
+    Exits with 1 if there is a problem. Changes nothing.
+    """
+    connections = queue.connections
+    stores = connections.stores if connection is None else None
+    report = {
+        store.name: examine(store, Patience(wait, age)) for store in stores or connections.served(connection)
+    }
+    levels = {finding.level for findings in report.values() for finding in findings}
+    is_well = "problem" not in levels and not (strict and "warning" in levels)
+    if as_json:
+        print_json({"ok": is_well, "connections": report})
+    else:
+        for name, findings in report.items():
+            click.secho(name, bold=True)
+            for finding in findings:
+                _print(finding)
+    if not is_well:
+        raise SystemExit(1)
+
+
+def _print(finding: Finding) -> None:
+    width = max(shutil.get_terminal_size().columns - _INDENT, 30) if sys.stdout.isatty() else 1000
+    lines = [
+        line
+        for text in (finding.detail, finding.advice and f"To do: {finding.advice}")
+        for line in textwrap.wrap(printable(text or ""), width, break_on_hyphens=False)
+    ]
+    level = click.style(f"{finding.level:9}", fg=_COLOURS[finding.level])
+    click.echo(f"  {level}{finding.check:{_CHECK_WIDTH}}" + f"\n{' ' * _INDENT}".join(lines))

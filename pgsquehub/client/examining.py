@@ -1,0 +1,83 @@
+"""The doctor's checks that every store shares."""
+
+import time
+from collections.abc import Iterator
+from typing import cast
+
+from pgsquehub.client.connections import Connection
+from pgsquehub.contract import operations
+from pgsquehub.contract.findings import Examiner, Finding, Line, Patience
+from pgsquehub.errors import ConfigurationError, QueueError, SchemaError, StoreUnavailable
+
+_GLANCE = 0.1  # seconds between looks at a suspect queue
+
+
+def examine(store: Connection, patience: Patience) -> list[Finding]:
+    """Goes as far as the store lets it. What stopped it is the last finding."""
+    if store.kind == "sync":
+        raise ConfigurationError("The sync connection has no store to check. Name another with --connection.")
+    findings: list[Finding] = []
+    try:
+        examiner = _examiner_of(store)
+        for finding in examiner.findings(patience):
+            findings.append(finding)
+        if not any(finding.level == "problem" for finding in findings):
+            findings.extend(_workers(store, examiner, patience))
+    except QueueError as error:
+        findings.append(_finding_of(error))
+    return findings
+
+
+def _examiner_of(store: Connection) -> Examiner:
+    if store.kind == "redis":
+        from pgsquehub.backends.redis import RedisBackend
+        from pgsquehub.backends.redis.examiner import RedisExaminer
+
+        return RedisExaminer(cast(RedisBackend, store.backend))
+    from pgsquehub.backends.postgres.backend import PostgresBackend
+    from pgsquehub.backends.postgres.examiner import PostgresExaminer
+
+    return PostgresExaminer(cast(PostgresBackend, store.backend))
+
+
+def _finding_of(error: QueueError) -> Finding:
+    """An error's last sentence, if it has several, is the cure."""
+    cause, _, cure = str(error).rpartition(". ")
+    check = "schema" if isinstance(error, SchemaError) else "server"
+    if cause:
+        return Finding(check, "problem", f"{cause}.", cure)
+    is_away = isinstance(error, StoreUnavailable)
+    advice = "Check that it is running and that the URL is right." if is_away else None
+    return Finding(check, "problem", cure, advice or "Check the URL, and what its user is allowed to do.")
+
+
+def _workers(store: Connection, examiner: Examiner, patience: Patience) -> Iterator[Finding]:
+    paused, suspects = [], dict[str, Line]()
+    for status in store.backend.run(operations.status()):
+        if status.paused:
+            paused.append(status.queue)
+        elif status.ready and not status.reserved:
+            line = examiner.line(status.queue)
+            if line.waiting and line.age >= patience.age:
+                suspects[status.queue] = line
+
+    # Quick jobs are seldom caught reserved, so only a line that stands still shows that no one is there.
+    deadline = time.monotonic() + patience.wait
+    while suspects and time.monotonic() < deadline:
+        time.sleep(_GLANCE)
+        lines = {name: examiner.line(name) for name in suspects}
+        suspects = {name: line for name, line in lines.items() if suspects[name].heads <= line.heads}
+
+    for name, line in suspects.items():
+        yield Finding(
+            "workers",
+            "problem",
+            f"No one is taking jobs from {name}: {line.waiting} ready, the oldest for {line.age:.0f} s.",
+            f"Run `pgsquehub work APP --connection {store.name} --queue {name}`. "
+            "If that is running, other queues' jobs fill its slots: raise --concurrency.",
+        )
+    if not suspects:
+        yield Finding("workers", "ok", f"No queue has left ready jobs untaken for {patience.age:g} s.")
+    for name in paused:
+        resume = f"pgsquehub resume {name} --connection {store.name}"
+        yield Finding("paused", "ok", f"{name} is paused, until `{resume}`.")
