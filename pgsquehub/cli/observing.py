@@ -1,0 +1,141 @@
+"""The flags of `work` and `drain` for logs, metrics and health, and what they set up in each process."""
+
+import functools
+import importlib.util
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pgsquehub.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from pgsquehub.client.core import BaseQueue
+    from pgsquehub.worker.worker import Worker
+
+# Where the worker processes leave their reports, for the top process to serve.
+_FOLDER_VARIABLE = "PGSQUEHUB_REPORTS_FOLDER"
+_TIDY_INTERVAL = 1.0
+_PORT = click.IntRange(1, 65535)
+
+
+@dataclass(frozen=True)
+class Observation:
+    log_level: str
+    log_format: str
+    metrics_port: int | None
+    health_port: int | None
+    bind: str
+
+    def set_up_logging(self) -> None:
+        """In every process. After APP's import, so that handlers which the application has set up stay."""
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.INFO)
+        logging.getLogger("pgsquehub").setLevel(self.log_level.upper())
+        if self.log_format == "json":
+            from pgsquehub.integrations.logs import JsonFormatter
+
+            logging.captureWarnings(True)
+            for handler in logging.getLogger().handlers:
+                handler.setFormatter(JsonFormatter())
+
+    @contextmanager
+    def serving(
+        self, load_queue: Callable[[], "BaseQueue"], connection: str | None, queues: Sequence[str]
+    ) -> Iterator[None]:
+        """In the top process, before APP's import and around the life of every worker process."""
+        with ExitStack() as stack:
+            if self.metrics_port or self.health_port:
+                self._serve(stack, load_queue, connection, queues)
+            yield
+
+    @contextmanager
+    def watching(self, worker: "Worker") -> Iterator[None]:
+        """In each worker process, around the worker's run."""
+        with ExitStack() as stack:
+            if self.metrics_port:
+                from pgsquehub.integrations.prometheus import count_jobs
+
+                count_jobs(worker.queue)
+            if self.metrics_port or self.health_port:
+                from pgsquehub.integrations.health import reporting
+
+                stack.enter_context(reporting(worker, Path(os.environ[_FOLDER_VARIABLE])))
+            yield
+
+    def _serve(
+        self,
+        stack: ExitStack,
+        load_queue: Callable[[], "BaseQueue"],
+        connection: str | None,
+        queues: Sequence[str],
+    ) -> None:
+        from pgsquehub.embedded.tether import if_we_die
+        from pgsquehub.integrations import endpoints, health
+
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pgsquehub-reports-")))
+        stack.enter_context(if_we_die('sleep 1; rm -rf "$1"', folder))
+        stack.enter_context(_variable(_FOLDER_VARIABLE, folder))
+        stack.enter_context(
+            endpoints.repeating(functools.partial(health.read_reports, folder), _TIDY_INTERVAL)
+        )
+        pages: dict[str, endpoints.Page] = {"/healthz": functools.partial(health.page, folder)}
+        if self.health_port and self.health_port != self.metrics_port:
+            stack.enter_context(endpoints.serving(self.bind, self.health_port, pages))
+        if self.metrics_port:
+            if not importlib.util.find_spec("prometheus_client"):
+                raise ConfigurationError("--metrics-port needs: pip install 'pgsquehub[prometheus]'")
+            # prometheus_client reads this once, when it is first imported.
+            stack.enter_context(_variable("PROMETHEUS_MULTIPROC_DIR", folder))
+            from pgsquehub.integrations.prometheus import QueueCollector
+            from pgsquehub.integrations.prometheus_processes import Exporter
+
+            exporter = Exporter(folder, QueueCollector(load_queue(), connection, queues))
+            stack.enter_context(endpoints.repeating(exporter.fold_dead, _TIDY_INTERVAL))
+            stack.enter_context(
+                endpoints.serving(self.bind, self.metrics_port, pages | {"/metrics": exporter.page})
+            )
+
+
+@contextmanager
+def _variable(name: str, value: Path) -> Iterator[None]:
+    previous, os.environ[name] = os.environ.get(name), str(value)
+    try:
+        yield
+    finally:
+        del os.environ[name]
+        if previous is not None:
+            os.environ[name] = previous
+
+
+def options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags, and passes the command `observation`."""
+
+    @click.option(
+        "--log-level",
+        type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+        default="info",
+        show_default=True,
+        help="At debug, every job gets a line.",
+    )
+    @click.option(
+        "--log-format",
+        type=click.Choice(["text", "json"], case_sensitive=False),
+        default="text",
+        show_default=True,
+        help="In JSON, a line about a job has its id.",
+    )
+    @click.option("--metrics-port", type=_PORT, metavar="PORT", help="Serve /metrics and /healthz here.")
+    @click.option("--health-port", type=_PORT, metavar="PORT", help="Serve /healthz here.")
+    @click.option("--bind", default="127.0.0.1", show_default=True, metavar="HOST", help="For those ports.")
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        observation = Observation(**{field.name: arguments.pop(field.name) for field in fields(Observation)})
+        command(observation=observation, **arguments)
+
+    return wrapper

@@ -1,0 +1,1 @@
+"""Ways into other libraries. Each is optional, and imported only when used."""
