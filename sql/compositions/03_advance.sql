@@ -58,7 +58,7 @@ begin
         closing.on_finish
     ] loop
         continue when follow_up.job is null;
-        select coalesce(follow_up.options, '{}')::jsonb || jsonb_build_object('follows', status)
+        select '{"follows":' || to_json(status) || coalesce(',' || substr(follow_up.options, 2), '}')
         into follow_up.options
         from pgsquehub.compositions status where status.id = closing.id;
         perform pgsquehub._store(array[follow_up]);

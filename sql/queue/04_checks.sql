@@ -59,6 +59,7 @@ declare
     parsed jsonb;
     checked pgsquehub._new_job;
 begin
+    job := btrim(job);
     perform
         pgsquehub._require(job ~ '^[^[:cntrl:]]{1,200}$', 'a job name is 1 to 200 printable characters'),
         pgsquehub._require(priority between -32768 and 32767, 'priority must be from -32768 to 32767'),

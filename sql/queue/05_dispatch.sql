@@ -71,8 +71,11 @@ begin
         select array_agg(case
             when j.stored_id is not null then j.stored_id
             when j."unique" is null then j.new_id
-            else (select holder.id from pgsquehub.queue_jobs holder
-                  where holder.unique_digest = any (array[j."unique" collate "C"]))
+            -- A caller's old snapshot can still show an earlier holder.
+            else (select max(holder.id) from (
+                select id from pgsquehub.queue_jobs where unique_digest = any (array[j."unique" collate "C"])
+                offset 0
+            ) holder)
         end)
         into stored_ids
         from (select (unnest(jobs))."unique", unnest(ids) as new_id, unnest(stored_ids) as stored_id) j;
@@ -98,8 +101,7 @@ create function pgsquehub.dispatch(
     per interval default null,
     tries integer default null,
     backoff interval[] default null,
-    timeout interval default null,
-    keep_result interval default null
+    timeout interval default null
 ) returns bigint
 language plpgsql as $$
 declare
@@ -107,14 +109,13 @@ declare
 begin
     new.delay := pgsquehub._checked_seconds(delay, 'delay', may_be_zero => true);
     perform
-        pgsquehub._require(at is null or new.delay = 0, 'give delay or at, not both'),
+        pgsquehub._require(at is null or coalesce(new.delay, 0) = 0, 'give delay or at, not both'),
         pgsquehub._require(at is null or at < clock_timestamp() + '100 years', 'at is over 100 years away'),
         pgsquehub._require(tries is null or tries > 0, 'tries must be 1 or more'),
         pgsquehub._require(unique_key is distinct from '', 'a unique key must not be empty');
     new.at := extract(epoch from at);
     new."unique" := encode(sha256(convert_to(unique_key, 'utf8')), 'hex');
     new."limit" := pgsquehub._checked_limit(limit_key, concurrency, rate, per);
-    new.keep_result := pgsquehub._checked_seconds(keep_result, 'keep_result');
     if num_nonnulls(tries, backoff, timeout) > 0 then
         new.options := json_strip_nulls(json_build_object(
             'tries', tries,

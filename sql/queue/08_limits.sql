@@ -57,6 +57,28 @@ begin
     where j.id = any (ids) and (j.limit_rule).rate is not null;
 end $$;
 
+-- Parks the limited jobs among the next thousand in line, for when a crowd falls due together.
+create function pgsquehub._park(queue text, priority smallint, from_due timestamptz, now timestamptz)
+returns integer
+language plpgsql as $$
+declare
+    parked_jobs integer;
+begin
+    update pgsquehub.queue_jobs set parked = true
+    where ctid = any (array(
+        select ctid from pgsquehub.queue_jobs
+        where ctid = any (array(
+            select j.ctid from pgsquehub.queue_jobs j
+            where not j.parked and j.queue = _park.queue and j.priority = _park.priority
+                and j.due_at between from_due and now
+            order by j.due_at, j.id limit 1000
+        )) and limit_id is not null and token is null and due_at <= now
+        for update skip locked
+    ));
+    get diagnostics parked_jobs = row_count;
+    return parked_jobs;
+end $$;
+
 -- The first keys in a range of ids that have parked jobs, each with the rule of its first job.
 create function pgsquehub._waiting_keys(queue text, low bigint, high bigint, max_keys integer)
 returns table (limit_id bigint, rule pgsquehub.limit_rule)
@@ -80,7 +102,7 @@ $$;
 -- seen 16 and found `wanted` jobs, so up to 16 keys are served in exact order, and more in turn.
 -- `taken_slots` has the limit of each job that the caller has picked but not yet reserved.
 create function pgsquehub._admit(
-    queue text, wanted integer, taken_slots bigint[], now timestamptz,
+    queue text, wanted integer, max_keys integer, taken_slots bigint[], now timestamptz,
     out admitted bigint[], out keys_seen integer, out retry_at timestamptz
 )
 language plpgsql as $$
@@ -95,9 +117,13 @@ declare
     offered bigint[];
     opens_at timestamptz;
 begin
+    if current_setting('transaction_isolation') <> 'read committed' then
+        raise feature_not_supported using message =
+            'jobs with limits can only be reserved under READ COMMITTED: an older snapshot miscounts them';
+    end if;
     admitted := '{}';
     keys_seen := 0;
-    while keys_seen < 16 or cardinality(admitted) < wanted loop
+    while (keys_seen < 16 or cardinality(admitted) < wanted) and keys_seen < max_keys loop
         select array_agg(k.limit_id), array_agg(k.rule), array_agg(pgsquehub._try_lock_limit(k.limit_id))
         into key_ids, rules, locked
         from pgsquehub._waiting_keys(queue, low, high, step) k;

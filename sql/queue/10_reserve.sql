@@ -61,7 +61,7 @@ declare
 begin
     picked := '{}';
     while lane <= cardinality(cursor.priorities) and cardinality(picked) < wanted loop
-        if sorted_out >= 2000 then -- a crowd of limited jobs fell due together: keep this call short
+        if sorted_out >= 20000 then -- keep this call short; the next one goes on
             retry_at := now;
             exit;
         end if;
@@ -103,6 +103,9 @@ begin
             max_recovered := max_recovered - cardinality(sorted.recovered);
             cursor.has_parked := cursor.has_parked or sorted.parked_any;
             sorted_out := sorted_out + cardinality(seen.others);
+            if sorted.parked_any and sorted_out > 16 then
+                sorted_out := sorted_out + pgsquehub._park(queue_name, lane_priority, seen.last_due, now);
+            end if;
             from_due := seen.last_due;
             from_id := seen.ids[cardinality(seen.ids)] + 1;
         end if;
@@ -114,10 +117,14 @@ begin
         return;
     end if;
 
-    admission := pgsquehub._admit(queue_name, least(wanted, max_limited), taken_slots, now);
+    -- With enough from the line, a long search among blocked keys is not worth the wait.
+    admission := pgsquehub._admit(
+        queue_name, least(wanted, max_limited),
+        case when cardinality(picked) = wanted then 64 + wanted else 2147483647 end, taken_slots, now
+    );
     retry_at := least(retry_at, admission.retry_at);
     -- A long visit to blocked keys is not repeated before the next sweep.
-    cursor.has_parked := admission.keys_seen <= 64 + 4 * cardinality(admission.admitted);
+    cursor.has_parked := admission.keys_seen < 64 + 4 * cardinality(admission.admitted);
     if cardinality(admission.admitted) > 0 then
         select coalesce(array_agg(j.ctid), '{}'), array_agg(j.limit_id) filter (where j.parked),
             array_agg(j.id) filter (where j.parked and (j.limit_rule).rate is not null)

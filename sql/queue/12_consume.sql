@@ -11,14 +11,17 @@ begin
     perform
         pgsquehub._require(max_jobs >= 0, 'max_jobs must not be negative'),
         pgsquehub._require(pgsquehub._checked_seconds(lease, 'lease') > 0, 'lease must not be null');
-    reply := pgsquehub._reserve(
-        pgsquehub._sweep(array[pgsquehub._checked_queue(queue)], greatest(max_jobs, 8), now),
-        max_jobs, lease, max_jobs, max_jobs, now
-    );
+    loop
+        reply := pgsquehub._reserve(
+            pgsquehub._sweep(array[pgsquehub._checked_queue(queue)], greatest(max_jobs, 8), now),
+            max_jobs, lease, max_jobs, max_jobs, now
+        );
+        exit when reply.reserved > 0 or reply.retry_at is distinct from now;
+    end loop;
     return query
     select j.id, j.token, j.job, j.payload, j.attempts
-    from jsonb_array_elements(('[' || reply.heads || ']')::jsonb) with ordinality head (fields, place)
-    join pgsquehub.queue_jobs j on j.id = any (array[(head.fields -> 0)::bigint])
+    from json_array_elements(('[' || reply.heads || ']')::json) with ordinality head (fields, place)
+    join pgsquehub.queue_jobs j on j.id = any (array[substring(head.fields::text from '[0-9]+')::bigint])
     order by head.place;
 end $$;
 
@@ -31,6 +34,8 @@ declare
     seconds constant float8 := pgsquehub._checked_seconds(lease, 'lease');
 begin
     perform pgsquehub._require(seconds > 0, 'lease must not be null');
+    -- Wait for a locked row, which _renew would leave for next time.
+    perform from pgsquehub.queue_jobs j where j.id = renew.id and j.token = renew.token for update;
     return (pgsquehub._renew(array[id], array[token], seconds)).lost = '{}';
 end $$;
 
@@ -92,4 +97,4 @@ end $$;
 
 comment on function pgsquehub.fail is 'Move the job to the failed jobs. False if the token is stale.';
 
-call pgsquehub._pin_plans('pgsquehub.reserve', 'pgsquehub.should_run');
+call pgsquehub._pin_plans('pgsquehub.reserve', 'pgsquehub.renew', 'pgsquehub.should_run');

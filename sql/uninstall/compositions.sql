@@ -1,14 +1,16 @@
--- Waits for any composition that is being created, and lets no other begin.
-lock table pgsquehub.queue_compositions, pgsquehub.queue_jobs in access exclusive mode;
-
 do $$
 begin
-    if exists (select from pgsquehub.queue_compositions where finished_at is null)
-        or exists (select from pgsquehub.queue_jobs where composition_id is not null)
-    then
-        raise object_in_use using message =
-            'chains or batches are still active: let them finish, or cancel them, before downgrading';
-    end if;
+    -- Once before locking, so that a refused downgrade disturbs no worker. The lock waits for any
+    -- composition that is being created, and lets no other begin.
+    for look in 1..2 loop
+        if exists (select from pgsquehub.queue_compositions where finished_at is null)
+            or exists (select from pgsquehub.queue_jobs where composition_id is not null)
+        then
+            raise object_in_use using message =
+                'chains or batches are still active: let them finish, or cancel them, before downgrading';
+        end if;
+        lock table pgsquehub.queue_compositions, pgsquehub.queue_jobs in access exclusive mode;
+    end loop;
 end $$;
 
 drop trigger member_deleted on pgsquehub.queue_jobs;

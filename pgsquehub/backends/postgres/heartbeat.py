@@ -45,7 +45,7 @@ class Heartbeat:
     def __init__(self, idle_limit: float) -> None:
         milliseconds = min(max(int(idle_limit * 1000), 1), 2**31 - 1)
         self.setting = b"set local idle_in_transaction_session_timeout = %d" % milliseconds
-        self._interval = min(idle_limit / 4, 5)
+        self._interval = min(idle_limit / 4, 0.5)
         self._open: dict[Wire, threading.Lock] = {}
         self._changing = threading.Lock()
         self._running = False

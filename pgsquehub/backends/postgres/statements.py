@@ -85,6 +85,9 @@ _STORE = _value(
 )
 _EXCHANGE = """select pgsquehub._exchange({}::bigint[], {}::tid[], {}::bigint[], {}::json, {}::text[],
     {}::int, {}::float8, {}::int, {}::int, {}::pgsquehub._cursor[])"""
+# In a handler's transaction this takes locks that other workers need, and only the commit is still to
+# come. So if the worker freezes now, the server should not wait for long.
+_SETTLE_ONLY = _EXCHANGE + " from set_config('idle_in_transaction_session_timeout', '2s', true)"
 _COMPOSE = _value(f"""pgsquehub._compose(
     array(select i from json_populate_recordset(null::pgsquehub._new_item, {{}}::json) i),
     {_NEW_JOB}, {_NEW_JOB}, {_NEW_JOB})""")
@@ -136,7 +139,7 @@ def _dispatch(jobs: list[NewJob]) -> Call:
 
 
 def _exchange(request: Exchange) -> Call:
-    return _EXCHANGE, (
+    return _EXCHANGE if request.queues else _SETTLE_ONLY, (
         _array(request.ack_ids) if request.ack_ids else None,
         _array(request.ack_places),
         _array(sorted(request.ack_tokens)),
@@ -178,6 +181,11 @@ _BUILDERS: dict[str, Callable[..., Call]] = {
         [_text(name), _text(tick), _text(following), _job(job)],
     ),
 }
+
+
+def is_worth_preparing(statement: str) -> bool:
+    """Only function calls. A query's cached plan could date from when its table was empty."""
+    return statement.startswith(("select pgsquehub.", "select to_json(pgsquehub."))
 
 
 def call_for(operation: Operation[Any]) -> Call:

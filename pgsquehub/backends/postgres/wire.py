@@ -15,7 +15,7 @@ import psycopg
 from psycopg import pq
 
 from pgsquehub.backends.postgres.failures import refusal, unavailable
-from pgsquehub.backends.postgres.statements import Parameters
+from pgsquehub.backends.postgres.statements import Parameters, is_worth_preparing
 from pgsquehub.errors import StoreError, StoreUnavailable
 
 _READ, _WRITE = select.POLLIN, select.POLLIN | select.POLLOUT
@@ -122,10 +122,12 @@ class Wire:
             return (yield from self._send(_LOCAL_SETTINGS + statement.format(*literals).encode()))
         name = self._prepared.get(statement)
         if name is None:
+            numbered = statement.format(*(f"${n + 1}" for n in range(len(parameters)))).encode()
+            if not is_worth_preparing(statement):
+                pgconn.send_query_params(numbered, parameters)
+                return (yield from self._receive())
             name = b"pgsquehub_%d" % len(self._prepared)
-            pgconn.send_prepare(
-                name, statement.format(*(f"${n + 1}" for n in range(len(parameters)))).encode()
-            )
+            pgconn.send_prepare(name, numbered)
             yield from self._receive()
             self._prepared[statement] = name
         pgconn.send_query_prepared(name, parameters)
