@@ -1,0 +1,179 @@
+"""What a test can ask of a fake."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from pgsquehub.errors import InvalidArgument
+from pgsquehub.jobs.job import Job
+from pgsquehub.jobs.trees import Group
+from pgsquehub.testing.records import QueuedComposition, QueuedGroup, QueuedJob
+from pgsquehub.testing.store import FakeConnections
+
+J = TypeVar("J", bound=Job)
+
+Expected = type[Job] | Job | str  # any job of a class, one equal to this, or any with this name
+
+_MAX_SHOWN = 30
+
+
+class Assertions:
+    """They see what is committed and not cancelled. A failure lists all of that."""
+
+    _fakes: FakeConnections
+
+    @property
+    def jobs(self) -> list[QueuedJob]:
+        """In the order of dispatch, the members of chains and batches included."""
+        return [job for record in self._records() for job in _jobs_of(record)]
+
+    @property
+    def compositions(self) -> list[QueuedComposition]:
+        return [record for record in self._records() if isinstance(record, QueuedComposition)]
+
+    @property
+    def paused(self) -> set[str]:
+        return {queue for store in self._fakes.fakes.values() for queue in store.ledger.paused}
+
+    def clear(self) -> None:
+        """Forget what has been queued so far."""
+        for store in self._fakes.fakes.values():
+            store.ledger.discard(store.ledger.waiting())
+
+    def queued(
+        self,
+        job: type[J] | J | str,
+        where: Callable[[J], object] | Mapping[str, Any] | None = None,
+        *,
+        queue: str | None = None,
+        connection: str | None = None,
+    ) -> list[QueuedJob]:
+        """`where` is a test of the job, or values that its fields must have."""
+        _describe(job)
+        return [
+            record
+            for record in self.jobs
+            if _matches(record, job)
+            and queue in (None, record.queue)
+            and connection in (None, record.connection)
+            and _satisfies(record, where)
+        ]
+
+    def assert_queued(
+        self,
+        job: type[J] | J | str,
+        where: Callable[[J], object] | Mapping[str, Any] | None = None,
+        times: int | None = None,
+        *,
+        queue: str | None = None,
+        connection: str | None = None,
+    ) -> list[QueuedJob]:
+        """At least one such job, or exactly `times`. Gives them."""
+        __tracebackhide__ = True
+        found = self.queued(job, where, queue=queue, connection=connection)
+        conditions = {"where": "..." if callable(where) else where, "queue": queue, "connection": connection}
+        given = "".join(f", {name}={value}" for name, value in conditions.items() if value is not None)
+        self._check(len(found), times, _describe(job) + given)
+        return found
+
+    def assert_not_queued(
+        self,
+        job: type[J] | J | str,
+        where: Callable[[J], object] | Mapping[str, Any] | None = None,
+        *,
+        queue: str | None = None,
+        connection: str | None = None,
+    ) -> None:
+        __tracebackhide__ = True
+        self.assert_queued(job, where, 0, queue=queue, connection=connection)
+
+    def assert_nothing_queued(self) -> None:
+        __tracebackhide__ = True
+        self._check(len(self.jobs), 0, "any job")
+
+    def assert_chained(
+        self, steps: Iterable[Expected | Group], times: int | None = None
+    ) -> list[QueuedComposition]:
+        """A chain of exactly these steps, in this order. Gives those that match."""
+        __tracebackhide__ = True
+        return self._assert_composed("chain", list(steps), times)
+
+    def assert_batched(
+        self, members: Iterable[Expected | Group], times: int | None = None
+    ) -> list[QueuedComposition]:
+        """A batch of exactly these members, in the order given. Gives those that match."""
+        __tracebackhide__ = True
+        return self._assert_composed("batch", list(members), times)
+
+    def _assert_composed(
+        self, kind: str, members: list[Expected | Group], times: int | None
+    ) -> list[QueuedComposition]:
+        __tracebackhide__ = True
+        wanted = _describe_group(kind, members)
+        found = [record for record in self.compositions if _is_group(record, kind, members)]
+        self._check(len(found), times, wanted)
+        return found
+
+    def _records(self) -> list[QueuedJob | QueuedComposition]:
+        entries = [entry for store in self._fakes.fakes.values() for entry in store.ledger.waiting()]
+        return sorted((entry.record for entry in entries), key=lambda record: _jobs_of(record)[0].id)
+
+    def _check(self, found: int, times: int | None, wanted: str) -> None:
+        __tracebackhide__ = True
+        if found > 0 if times is None else found == times:
+            return
+        records = self._records()
+        lines = [f"{r} on {r.connection}/{_jobs_of(r)[0].queue}" for r in records[:_MAX_SHOWN]]
+        if len(records) > _MAX_SHOWN:
+            lines.append(f"and {len(records) - _MAX_SHOWN} more")
+        listing = "\n  ".join(["Queued:", *lines]) if lines else "Nothing was queued."
+        count = "at least 1" if times is None else times or "none"
+        raise AssertionError(f"Expected {count} of {wanted}; found {found}. {listing}")
+
+
+def _jobs_of(record: QueuedJob | QueuedComposition) -> list[QueuedJob]:
+    return [record] if isinstance(record, QueuedJob) else record.jobs
+
+
+def _matches(record: QueuedJob | QueuedGroup, expected: Expected | Group) -> bool:
+    if isinstance(expected, Group):
+        return _is_group(record, expected.kind, list(expected.members))
+    if not isinstance(record, QueuedJob):
+        return False
+    if isinstance(expected, str):
+        return record.name == expected
+    return record.name == expected.__job__.name and (isinstance(expected, type) or record.job == expected)
+
+
+def _is_group(record: QueuedJob | QueuedGroup, kind: str, members: list[Expected | Group]) -> bool:
+    return (
+        isinstance(record, QueuedGroup)
+        and (record.kind, len(record.members)) == (kind, len(members))
+        and all(map(_matches, record.members, members))
+    )
+
+
+def _satisfies(record: QueuedJob, where: Callable[[Any], object] | Mapping[str, Any] | None) -> bool:
+    if where is None:
+        return True
+    if callable(where):
+        return bool(where(record.payload if record.job is None else record.job))
+    if record.job is None:
+        return all(record.payload[name] == value for name, value in where.items())
+    return all(getattr(record.job, name) == value for name, value in where.items())
+
+
+def _describe(expected: object) -> str:
+    """Also refuses what can match nothing, which would let `assert_not_queued` pass by mistake."""
+    if isinstance(expected, Group):
+        return _describe_group(expected.kind, expected.members)
+    if isinstance(expected, Job):
+        return f"{expected.__job__.name}({expected.to_payload()!s:.200})"
+    if isinstance(expected, type) and issubclass(expected, Job):
+        return expected.__job__.name
+    if isinstance(expected, str):
+        return expected
+    raise InvalidArgument(f"expected a Job class, a job or a name, not a {type(expected).__name__}")
+
+
+def _describe_group(kind: str, members: Iterable[object]) -> str:
+    return f"{kind}[{', '.join(map(_describe, members))}]"

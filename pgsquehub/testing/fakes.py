@@ -1,0 +1,79 @@
+"""Queues that check every dispatch as the real ones do, record it, and run nothing."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from pgsquehub.client.composing import ComposingQueue
+from pgsquehub.client.connections import Connections
+from pgsquehub.client.core import BaseQueue
+from pgsquehub.client.faces import awaited, blocking
+from pgsquehub.client.handles import AsyncComposition, BaseComposition, Composition
+from pgsquehub.client.operating import ask
+from pgsquehub.client.queues import AsyncQueue, Queue
+from pgsquehub.contract import operations
+from pgsquehub.contract.plans import Plan
+from pgsquehub.contract.reports import CompositionStatus
+from pgsquehub.errors import ConfigurationError, WaitTimeout
+from pgsquehub.jobs.arguments import Duration
+from pgsquehub.testing.assertions import Assertions
+from pgsquehub.testing.store import FakeConnections
+
+_LONE_DATABASE = {"database": "postgresql://"}
+
+
+def _wait(self: BaseComposition, timeout: Duration | None = None) -> Plan[CompositionStatus]:
+    status = yield from ask(self._queue, self.connection, operations.composition_status(self.id))
+    if status is None or not status.finished:
+        raise WaitTimeout(f"Composition {self.id} will never finish: a fake queue runs nothing.")
+    return status
+
+
+class _Composition(Composition):
+    wait = blocking(_wait)
+
+
+class _AsyncComposition(AsyncComposition):
+    wait = awaited(_wait)
+
+
+def _fakes_for(real: Connections) -> FakeConnections:
+    default = None
+    with suppress(ConfigurationError):  # a test's environment may configure nothing
+        default = real.default
+    return FakeConnections({store.name: store.url for store in real.stores} or _LONE_DATABASE, default)
+
+
+class _Fake(Assertions, BaseQueue):
+    def __init__(
+        self, url: str | None = None, *, connections: Mapping[str, str] | None = None, **settings: Any
+    ) -> None:
+        if url is None and connections is None:
+            connections = _LONE_DATABASE
+        super().__init__(url, connections=connections, **settings)
+        self.connections = self._fakes = _fakes_for(self.connections)
+
+
+class FakeQueue(_Fake, Queue):
+    """Stands in for a `Queue`, and takes its arguments. With no URL, it has one database connection."""
+
+    _handle = _Composition
+
+
+class AsyncFakeQueue(_Fake, AsyncQueue):
+    """`FakeQueue`, awaited. The assertions are not."""
+
+    _handle = _AsyncComposition
+
+
+@contextmanager
+def faking(queue: ComposingQueue[Any]) -> Iterator[Assertions]:
+    """Make an application's own queue a fake for a while, wherever it has been imported."""
+    real = queue.connections, queue._handle
+    assertions = Assertions()
+    queue.connections = assertions._fakes = _fakes_for(queue.connections)
+    queue._handle = _AsyncComposition if isinstance(queue, AsyncQueue) else _Composition
+    try:
+        yield assertions
+    finally:
+        queue.connections, queue._handle = real

@@ -1,0 +1,94 @@
+"""What a fake remembers of each dispatch."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from pgsquehub.client.preparing import _digest
+from pgsquehub.contract.producing import NewItem, NewJob, StoredLimit
+from pgsquehub.jobs import codec
+from pgsquehub.jobs.backoff import Exponential
+from pgsquehub.jobs.options import decode_options
+from pgsquehub.jobs.spec import registry
+
+
+class QueuedJob(Struct, frozen=True, kw_only=True):
+    """`tries`, `backoff` and `timeout` are those given at dispatch, not the class's."""
+
+    id: int
+    name: str
+    job: Any  # decoded from JSON, as a worker would get it; None for a name with no class here
+    payload: dict[str, Any]
+    connection: str
+    queue: str
+    priority: int
+    delay: float
+    at: datetime | None
+    limit: StoredLimit | None
+    unique_digest: str | None
+    tries: int | None
+    backoff: tuple[float, ...] | Exponential | None
+    timeout: float | None
+    metadata: dict[str, str]
+    composition_id: str | None
+
+    def has_unique_key(self, key: str) -> bool:
+        return self.unique_digest == _digest(key)
+
+    def __str__(self) -> str:
+        return f"{self.name}({codec.encode(self.payload).decode():.200})"
+
+
+class QueuedGroup(Struct, frozen=True):
+    kind: Literal["chain", "batch"]
+    members: list["QueuedJob | QueuedGroup"]
+
+    def __str__(self) -> str:
+        return f"{self.kind}[{', '.join(map(str, self.members))}]"
+
+
+class QueuedComposition(QueuedGroup, frozen=True, kw_only=True):
+    id: str
+    connection: str
+    jobs: list[QueuedJob]  # at any depth, in the order given
+    on_success: QueuedJob | None
+    on_failure: QueuedJob | None
+    on_finish: QueuedJob | None
+
+
+def record_of(new: NewJob, job_id: int, connection: str, composition_id: str | None = None) -> QueuedJob:
+    spec, options = registry.get(new.job), decode_options(new.options)
+    return QueuedJob(
+        id=job_id,
+        name=new.job,
+        job=spec and spec.decode(new.payload),
+        payload=codec.decode_any(new.payload),
+        connection=connection,
+        queue=new.queue,
+        priority=new.priority,
+        delay=new.delay,
+        at=None if new.at is None else datetime.fromtimestamp(new.at, UTC),
+        limit=new.limit,
+        unique_digest=new.unique,
+        tries=options.tries,
+        backoff=options.backoff,
+        timeout=options.timeout,
+        metadata=options.metadata,
+        composition_id=composition_id,
+    )
+
+
+def tree_of(items: list[NewItem], jobs: list[QueuedJob]) -> QueuedGroup:
+    """Undoes `flatten`."""
+    leaves = iter(jobs)
+    groups: dict[int, QueuedGroup] = {}
+    for position, item in enumerate(items):
+        node: QueuedJob | QueuedGroup
+        if item.kind == "job":
+            node = next(leaves)
+        else:
+            node = groups[position] = QueuedGroup(item.kind, [])
+        if item.parent is not None:
+            groups[item.parent].members.append(node)
+    return groups[0]

@@ -1,0 +1,157 @@
+"""Runs a real queue's jobs to the end, in the test's own process, skipping every delay."""
+
+import asyncio
+import copy
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Unpack
+
+import msgspec
+
+from pgsquehub.client.connections import Connection
+from pgsquehub.client.core import BaseQueue
+from pgsquehub.contract import operations
+from pgsquehub.contract.reports import QueueStatus
+from pgsquehub.errors import QueueError
+from pgsquehub.jobs.arguments import integer_of
+from pgsquehub.jobs.context import JobContext
+from pgsquehub.jobs.hooks import Diagnostics
+from pgsquehub.worker.settings import WorkerOptions, WorkerSettings
+from pgsquehub.worker.worker import Worker
+
+_MAX_JOBS = 10_000
+
+
+class JobsNeverEnd(QueueError):
+    """`run_jobs` gave up: jobs keep coming back, or some cannot start."""
+
+
+def run_jobs(
+    queue: BaseQueue,
+    queues: Iterable[str] | str | None = None,
+    *,
+    max_runs: int = 50,
+    **options: Unpack[WorkerOptions],
+) -> Diagnostics:
+    """Run jobs, retries and whatever they dispatch until none is left. Gives the counts of this call.
+
+    It serves every store and every queue that is not paused, one job at a time, unless told otherwise.
+    It gives up once a job has started, or delays have been skipped, `max_runs` times, or at `max_jobs`.
+    """
+
+    async def run_and_close() -> Diagnostics:
+        try:
+            return await arun_jobs(queue, queues, max_runs=max_runs, **options)
+        finally:
+            for backend in list(queue.connections.opened.values()):
+                await backend.aclose()  # their async connections belong to this loop
+
+    return asyncio.run(run_and_close())
+
+
+async def arun_jobs(
+    queue: BaseQueue,
+    queues: Iterable[str] | str | None = None,
+    *,
+    max_runs: int = 50,
+    **options: Unpack[WorkerOptions],
+) -> Diagnostics:
+    """`run_jobs`, on the running loop."""
+    before = queue.diagnostics()
+    run = _Run(queue, None if queues is None else WorkerSettings(queues).queues, max_runs, options)
+    queue.hooks.wrappers.append(run.count_start)
+    try:
+        await run.to_the_end()
+    finally:
+        queue.hooks.wrappers.remove(run.count_start)
+    counts = zip(*map(msgspec.structs.astuple, (queue.diagnostics(), before)), strict=True)
+    return Diagnostics(*(now - then for now, then in counts))
+
+
+class _Run:
+    def __init__(
+        self, queue: BaseQueue, names: list[str] | None, max_runs: int, options: WorkerOptions
+    ) -> None:
+        self._queue = copy.copy(queue)
+        self._queue.schedules = {}  # a tick that happened to fall in a test would make it flaky
+        self._names = names
+        self._max_runs = integer_of(max_runs, "max_runs")
+        self._max_jobs = options.get("max_jobs") or _MAX_JOBS
+        self._options: WorkerOptions = {"concurrency": 1, "application": __name__, **options}
+        self._starts: Counter[tuple[str, int, str]] = Counter()
+        self._started = 0
+        self._worker: Worker | None = None
+        connection, connections = options.get("connection"), queue.connections
+        _ = connections.default  # says so if nothing is configured
+        stores = connections.stores if connection is None else connections.served(connection)
+        self._stores = [store for store in stores if store.kind != "sync"]
+
+    def count_start(self, context: JobContext) -> AbstractContextManager[None]:
+        job = context.connection, context.id, context.job
+        self._starts[job] += 1
+        self._started += 1
+        if self._worker and self._starts[job] >= self._max_runs:
+            self._worker.stop()
+        return nullcontext()
+
+    async def to_the_end(self) -> None:
+        skips = idle_rounds = 0
+        while waiting := await self._waiting():
+            self._refuse_to_go_on(waiting, skips, idle_rounds)
+            if idle_rounds or not any(status.ready for found in waiting.values() for status in found):
+                skips += 1
+                for store, found in waiting.items():
+                    while await store.executor.arun(operations.hasten([status.queue for status in found])):
+                        pass
+            progress = self._started, self._queue.diagnostics().failed
+            for store, found in waiting.items():
+                await self._work(store, [status.queue for status in found])
+            is_idle = progress == (self._started, self._queue.diagnostics().failed)
+            idle_rounds = idle_rounds + 1 if is_idle else 0
+
+    async def _waiting(self) -> dict[Connection, list[QueueStatus]]:
+        waiting: dict[Connection, list[QueueStatus]] = {}
+        for store in self._stores:
+            for status in await store.executor.arun(operations.status()):
+                is_served = not status.paused and (self._names is None or status.queue in self._names)
+                if is_served and status.ready + status.delayed:
+                    waiting.setdefault(store, []).append(status)
+        return waiting
+
+    async def _work(self, store: Connection, names: list[str]) -> None:
+        options: WorkerOptions = {
+            **self._options,
+            "connection": store.name,
+            "stop_when_empty": True,
+            "max_jobs": max(1, self._max_jobs - self._started),
+        }
+        self._worker = Worker(self._queue, names, **options)
+        await self._worker.arun()
+
+    def _refuse_to_go_on(
+        self, waiting: dict[Connection, list[QueueStatus]], skips: int, idle_rounds: int
+    ) -> None:
+        left = ", ".join(
+            f"{status.ready + status.delayed} on {store.name}/{status.queue}"
+            for store, found in waiting.items()
+            for status in found
+        )
+        if idle_rounds > 1:
+            raise JobsNeverEnd(
+                f"Jobs cannot start ({left}). They wait on a limit, which is not skipped, "
+                "or their classes have not been imported."
+            )
+        for (_, job_id, name), starts in self._starts.most_common(1):
+            if starts >= self._max_runs:
+                raise JobsNeverEnd(
+                    f"{name} (job {job_id}) has started {starts} times and jobs are left ({left}). "
+                    "If it does not release itself for ever, raise max_runs."
+                )
+        if skips >= self._max_runs or self._started >= self._max_jobs:
+            [(name, _)] = Counter(name for _, _, name in self._starts).most_common(1) or [("none", 0)]
+            limit = "max_runs" if skips >= self._max_runs else "max_jobs"
+            raise JobsNeverEnd(
+                f"Jobs are left ({left}) after {self._started} starts, mostly of {name}. "
+                f"If it does not dispatch itself for ever, raise {limit}."
+            )
