@@ -1,0 +1,49 @@
+"""`pgsquehub dashboard`"""
+
+import os
+
+import click
+
+from pgsquehub.cli.application import with_queue
+from pgsquehub.client.queues import Queue
+
+_TOKEN_VARIABLE = "PGSQUEHUB_DASHBOARD_TOKEN"
+_LOOPBACK = "127.0.0.1"
+
+
+@click.command()
+@click.option("--host", default=_LOOPBACK, show_default=True, help="The address to listen on.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8420, show_default=True, help="0 takes any that is free."
+)
+@click.option("--read-only", is_flag=True, help="Show everything, and allow no change.")
+@with_queue
+def dashboard(queue: Queue, connection: str | None, host: str, port: int, read_only: bool) -> None:
+    """Watch and steer the queues in a browser.
+
+    Entry takes a token: PGSQUEHUB_DASHBOARD_TOKEN, or else a random one, which is in the printed link.
+    """
+    import secrets
+    from urllib.parse import urlencode
+
+    try:
+        from pgsquehub.dashboard import Dashboard, serving
+    except ModuleNotFoundError as error:
+        raise click.ClickException(str(error)) from None
+
+    store = queue.connections.served(connection)[0]
+    _ = store.backend  # refuses the sync connection, and a malformed URL
+    chosen_token = os.environ.get(_TOKEN_VARIABLE, "").strip()
+    token = chosen_token or secrets.token_urlsafe(24)
+    app = Dashboard(queue, token=token, read_only=read_only)
+
+    # An empty host, as from an unset variable, would mean every address.
+    with serving.listen(host.strip(" []") or _LOOPBACK, port) as listener:
+        # A chosen token outlives the process, so it stays out of the logs.
+        query = urlencode(
+            ({"connection": store.name} if connection else {}) | ({} if chosen_token else {"token": token})
+        )
+        click.echo(f"The dashboard is at {serving.address_of(listener)}/{query and '?'}{query}")
+        if chosen_token:
+            click.echo(f"Sign in with the token in {_TOKEN_VARIABLE}.")
+        serving.serve(app, listener)

@@ -1,0 +1,44 @@
+"""Templates, in which whatever came from users is escaped and shown as text."""
+
+import secrets
+from typing import Any
+
+import jinja2
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from pgsquehub.dashboard import wording
+from pgsquehub.dashboard.cookies import Cookie, root_of
+from pgsquehub.worker.descriptions import printable
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("pgsquehub.dashboard"),
+    autoescape=True,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {
+    "number": "{:,}".format,
+    "compact": wording.compact,
+    "duration": wording.duration,
+    "relative": wording.relative,
+    "utc": wording.utc,
+    "indented": wording.indented,
+}
+
+
+def render(request: Request, template: str, code: int = 200, /, **values: Any) -> Response:
+    cookie = Cookie(request, "csrf")
+    csrf = cookie.value or secrets.token_urlsafe()
+    response = HTMLResponse(
+        _templates.get_template(template).render(values, root=root_of(request), csrf=csrf), code
+    )
+    return response if cookie.value else cookie.set(response, csrf)
+
+
+def notice(request: Request, status: int, title: str, text: str, **values: Any) -> Response:
+    """A page that only says what is wrong."""
+    return render(request, "notice.html", status, title=title, text=text, **values)

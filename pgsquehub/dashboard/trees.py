@@ -1,0 +1,39 @@
+"""Turns a composition's items, which come in preorder, into the tree that a page draws."""
+
+import itertools
+from collections import Counter
+from dataclasses import dataclass, field
+
+from pgsquehub.contract.reports import CompositionItem
+
+_FOLD_FROM = 6  # this many neighbours of one name share a node
+
+
+@dataclass
+class Node:
+    kind: str
+    job: str | None
+    states: list[str]  # of the jobs that it stands for; a chain or batch has none
+    children: list["Node"] = field(default_factory=list)
+    is_cut: bool = False  # more may lie under it than was read
+
+    @property
+    def counts(self) -> Counter[str]:
+        """The jobs in and under it, by state."""
+        return sum((child.counts for child in self.children), Counter(self.states))
+
+
+def tree_of(items: list[CompositionItem], is_cut: bool) -> Node:
+    top = Node("", None, [])
+    groups: dict[int | None, Node] = {None: top}
+    for (parent, job), neighbours in itertools.groupby(items, lambda item: (item.parent, item.job)):
+        alike = list(neighbours)
+        for shared in [alike] if job and len(alike) >= _FOLD_FROM else [[item] for item in alike]:
+            node = Node(shared[0].kind, job, [item.state for item in shared if item.state])
+            groups[parent].children.append(node)
+            groups[shared[0].position] = node
+    last = top
+    while is_cut and last.children:
+        last = last.children[-1]
+        last.is_cut = True
+    return top.children[0]
