@@ -5,7 +5,7 @@ from typing import Any, TypeVar, Unpack
 
 import msgspec
 
-from pgsquehub.client.commit_hooks import on_commit
+from pgsquehub.client.commit_hooks import on_commit, open_atomic
 from pgsquehub.client.connections import Connection
 from pgsquehub.client.core import BaseQueue
 from pgsquehub.client.preparing import DispatchOptions, Preparer, refuse_unknown
@@ -92,7 +92,7 @@ def after_commit(
     transaction = open_transaction(None)
     if transaction and (within is None or within is transaction.native):
         yield from transaction.hold(send)
-    elif within is not None:
+    elif within is not None or (within := open_atomic()) is not None:
         on_commit(within, send)
     else:
         yield from send()

@@ -72,7 +72,7 @@ def open_transaction(connection: Connection | None) -> OpenTransaction | None:
     return None
 
 
-def _send_held(held: list[Callable[[], Plan[object]]], for_job: bool) -> Plan[None]:
+def send_held(held: list[Callable[[], Plan[object]]], for_job: bool) -> Plan[None]:
     errors = []
     for send in held:
         try:
@@ -100,7 +100,7 @@ def begin(connection: Connection, for_job: Transactions | None = None) -> Iterat
         with transaction.current():
             yield native
         held = drive(transaction.surviving())
-    drive(_send_held(held, for_job is not None))
+    drive(send_held(held, for_job is not None))
 
 
 @asynccontextmanager
@@ -115,4 +115,4 @@ async def abegin(connection: Connection, for_job: Transactions | None = None) ->
         with transaction.current():
             yield native
         held = await adrive(transaction.surviving())
-    await adrive(_send_held(held, for_job is not None))
+    await adrive(send_held(held, for_job is not None))
