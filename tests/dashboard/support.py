@@ -1,0 +1,121 @@
+"""A visitor who reads pages and presses their buttons, and ways to put jobs into any state."""
+
+from html.parser import HTMLParser
+
+import httpx
+
+from pgsquehub import Job
+from pgsquehub.contract import operations
+from pgsquehub.contract.consuming import Exchange, Outcome
+from tests.support.waiting import wait_until
+
+TOKEN = "a-token-of-fair-length"
+LISTS = ["", "queue?queue=default", "running", "delayed", "failed", "compositions", "schedules"]
+MARKUP = '<img src=x onerror="document.title=1"></pre><script>document.title=1</script>'
+
+
+class Resize(Job, name="dashboard.Resize"):
+    number: int = 0
+
+    def handle(self):
+        pass
+
+
+class Publish(Job, name="dashboard.Publish"):
+    def handle(self):
+        pass
+
+
+def run(queue, operation, connection=None):
+    return queue.connections.served(connection)[0].executor.run(operation)
+
+
+def exchange(queue, outcomes=(), name="default", count=0, connection=None):
+    request = Exchange(
+        ack_ids=[],
+        ack_tokens=[],
+        outcomes=list(outcomes),
+        queues=[name],
+        max_jobs=count,
+        lease=600,
+        max_recovered=0,
+        max_limited=0,
+    )
+    return run(queue, operations.exchange(request), connection).jobs
+
+
+def reserve(queue, count=1, name="default", connection=None):
+    return exchange(queue, name=name, count=count, connection=connection)
+
+
+def ack(queue, jobs):
+    exchange(queue, [Outcome(job.id, job.token, "ack") for job in jobs])
+
+
+def fail(queue, jobs, text="it broke", connection=None):
+    error = {"error_type": "Boom", "message": text, "traceback": f"Traceback of {text}"}
+    exchange(queue, [Outcome(job.id, job.token, "fail", **error) for job in jobs], connection=connection)
+
+
+def failed_jobs(queue, count=1, name="default", text="it broke", connection=None):
+    ids = queue.dispatch_many(map(Resize, range(count)), queue=name, connection=connection)
+    fail(queue, reserve(queue, count, name, connection), text, connection)
+    return ids
+
+
+class Page(HTMLParser):
+    """`text` is what the page says, `rows` the same for each row of its table."""
+
+    def __init__(self, response):
+        super().__init__()
+        self.response, self.status = response, response.status_code
+        self.forms, self.addresses = [], []
+        self._words, self._row_start, self.rows = [], 0, []
+        self.feed(response.text)
+        self.text = " ".join(self._words)
+        self.rows = self.rows[1:]  # without the headings
+
+    def handle_starttag(self, tag, attributes):
+        attributes = dict(attributes)
+        self.addresses += [attributes[name] for name in ("href", "src", "action") if name in attributes]
+        if tag == "form":
+            self.forms.append((attributes["action"], {}))
+        elif tag == "input" and "value" in attributes:
+            self.forms[-1][1][attributes["name"]] = attributes["value"]
+        elif tag == "tr":
+            self._row_start = len(self._words)
+
+    def handle_endtag(self, tag):
+        if tag == "tr":
+            self.rows.append(" ".join(self._words[self._row_start :]))
+
+    def handle_data(self, data):
+        self._words += data.split()
+
+    def form(self, part):
+        [found] = [form for form in self.forms if part in form[0]]
+        return found
+
+
+class Visitor(httpx.Client):
+    def __init__(self, url):
+        # Plain HTTP on loopback: no proxy applies, and loading certificates would only take time.
+        super().__init__(base_url=url, follow_redirects=True, trust_env=False, verify=False, timeout=30)
+
+    def open(self, path=""):
+        return Page(self.get(path))
+
+    def wait_for(self, text, path=""):
+        pages = []
+
+        def shows_it():
+            pages.append(self.open(path))
+            return text in pages[-1].text
+
+        wait_until(shows_it, interval=0.05, message=lambda: f"{text!r} in {pages[-1].text!r}")
+        return pages[-1]
+
+    def submit(self, page, part, headers=None, **fields):
+        """Sends the one form whose address holds `part`."""
+        action, given = page.form(part)
+        return Page(self.post(page.response.url.join(action), data=given | fields, headers=headers))
