@@ -107,7 +107,7 @@ class Preparer:
             if (limit := self._option("limit", subject)) is not None:
                 new.limit = _rule_of(limit)
             if (key := self._option("unique", subject)) is not None:
-                new.unique = _digest(key)
+                new.unique = digest_of(key)
         return new
 
     def _option(self, name: str, subject: object) -> object:
@@ -133,7 +133,7 @@ def _rule_of(limit: object) -> StoredLimit:
     return limit.rule
 
 
-def _digest(key: object) -> str:
+def digest_of(key: object) -> str:
     if not isinstance(key, str) or not key:
         raise InvalidArgument("a unique key must be text, and not empty")
     return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from pgsquehub.client.preparing import _digest
+from pgsquehub.client.preparing import digest_of
 from pgsquehub.contract.producing import NewItem, NewJob, StoredLimit
 from pgsquehub.jobs import codec
 from pgsquehub.jobs.backoff import Exponential
@@ -34,7 +34,7 @@ class QueuedJob(Struct, frozen=True, kw_only=True):
     composition_id: str | None
 
     def has_unique_key(self, key: str) -> bool:
-        return self.unique_digest == _digest(key)
+        return self.unique_digest == digest_of(key)
 
     def __str__(self) -> str:
         return f"{self.name}({codec.encode(self.payload).decode():.200})"

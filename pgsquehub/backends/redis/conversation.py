@@ -59,7 +59,10 @@ def translate(error: Exception, server: Server) -> QueueError:
             f"The Redis cluster at {server} is still moving this namespace to another node."
         )
     if isinstance(error, (*_UNREACHABLE, exceptions.ReadOnlyError)) or _is_not_now(error):
-        return StoreUnavailable(f"Redis at {server} is unavailable: {text}")
+        return StoreUnavailable(
+            f"Redis at {server} is unavailable: {text.rstrip('.')}. "
+            "Check that it is running and that the URL is right."
+        )
     if "unexpected symbol near '#'" in text:
         return ConfigurationError(f"Redis at {server} is too old: pgsquehub needs Redis 7 or later.")
     return StoreError(f"Redis at {server} refused the call: {text}")
