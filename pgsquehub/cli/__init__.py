@@ -1,11 +1,13 @@
 """The command line. Each command's module is imported only when it is used."""
 
 import importlib
+import re
 from typing import Any
 
 import click
 
 from pgsquehub.errors import InvalidArgument, QueueError
+from pgsquehub.worker.descriptions import printable
 
 # Command: module. The command is the module's attribute of that name.
 _COMMANDS = {
@@ -29,6 +31,17 @@ _COMMANDS = {
     "demo": "demo",
 }
 
+# Errors quote arguments, and one in the wrong place may be a URL. The example in advice is left alone.
+_PASSWORD = re.compile(r"(://[^\s:]*:)(?!password@)\S+(?=@)|(password=)[^\s&]+")
+
+
+def _safe(message: str) -> str:
+    return printable(_PASSWORD.sub(r"\1\2***", message))
+
+
+def _sentence(message: str) -> str:
+    return message if message.endswith((".", "?", "?)")) else f"{message}."
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -48,11 +61,11 @@ class _Commands(click.Group):
             hint = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
             if isinstance(error, click.exceptions.NoArgsIsHelpError):
                 raise
-            raise click.UsageError(error.format_message() + hint) from None
+            raise click.UsageError(_safe(_sentence(error.format_message()) + hint)) from None
         except InvalidArgument as error:
-            raise click.UsageError(str(error)) from None
+            raise click.UsageError(_safe(str(error))) from None
         except QueueError as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException(_safe(str(error))) from None
 
 
 @click.group(cls=_Commands, name="pgsquehub", context_settings={"help_option_names": ["-h", "--help"]})

@@ -7,7 +7,7 @@ import msgspec
 
 from pgsquehub.cli.application import with_queue
 from pgsquehub.cli.failed import hours_option
-from pgsquehub.cli.output import counted, json_option, print_json, print_table
+from pgsquehub.cli.output import counted, json_option, mention_other_stores, print_json, print_table
 from pgsquehub.client.handles import Composition
 from pgsquehub.client.queues import Queue
 from pgsquehub.errors import QueueError, UnknownComposition
@@ -82,3 +82,4 @@ def cancel(queue: Queue, connection: str | None, composition_id: str) -> None:
 def prune(queue: Queue, connection: str | None, hours: float) -> None:
     """Delete compositions that finished long ago."""
     click.echo(f"Deleted {counted(queue.prune_compositions(hours, connection), 'composition')}.")
+    mention_other_stores(queue, connection)

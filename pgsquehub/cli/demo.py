@@ -2,11 +2,13 @@
 
 import click
 
+from pgsquehub.cli.numbers import Between
+
 
 @click.command()
 @click.option(
     "--speed",
-    type=click.FloatRange(0.1, 100),
+    type=Between(0.1, 100),
     default=1.0,
     show_default=True,
     metavar="FACTOR",

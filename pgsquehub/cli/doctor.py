@@ -7,6 +7,7 @@ import textwrap
 import click
 
 from pgsquehub.cli.application import with_queue
+from pgsquehub.cli.numbers import Between
 from pgsquehub.cli.output import json_option, print_json
 from pgsquehub.client.examining import examine
 from pgsquehub.client.queues import Queue
@@ -15,7 +16,7 @@ from pgsquehub.worker.descriptions import printable
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 _CHECK_WIDTH, _INDENT = 15, 26
-_SECONDS = click.FloatRange(min=0, max=86_400)
+_SECONDS = Between(min=0, max=86_400)
 
 
 @click.command()

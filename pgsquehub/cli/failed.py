@@ -5,7 +5,7 @@ import textwrap
 import click
 
 from pgsquehub.cli.application import with_queue
-from pgsquehub.cli.output import counted, json_option, moment, print_json, print_table
+from pgsquehub.cli.output import counted, json_option, mention_other_stores, moment, print_json, print_table
 from pgsquehub.client.queues import Queue
 from pgsquehub.contract.operations import DEFAULT_RETENTION_HOURS
 from pgsquehub.errors import UnknownJob
@@ -59,6 +59,7 @@ def failed(
         )
         if len(jobs) == limit:
             click.echo(f"There may be more: --offset {offset + limit}")
+    mention_other_stores(queue, connection)
 
 
 def _show(queue: Queue, connection: str | None, job_id: int, as_json: bool) -> None:
@@ -83,6 +84,7 @@ def retry(queue: Queue, connection: str | None, job_id: int | None, everything: 
         raise click.UsageError("Give a failed job's ID, or --all.")
     if job_id is None:
         click.echo(f"Retried {counted(queue.failed.retry_all(connection), 'job')}.")
+        mention_other_stores(queue, connection)
     elif new_id := queue.failed.retry(job_id, connection):
         click.echo(f"Retried {job_id} as job {new_id}.")
     else:
@@ -104,6 +106,7 @@ def forget(queue: Queue, connection: str | None, job_id: int) -> None:
 def flush(queue: Queue, connection: str | None) -> None:
     """Delete every failed job."""
     click.echo(f"Deleted {counted(queue.failed.flush(connection), 'failed job')}.")
+    mention_other_stores(queue, connection)
 
 
 @click.command()
@@ -112,3 +115,4 @@ def flush(queue: Queue, connection: str | None) -> None:
 def prune(queue: Queue, connection: str | None, hours: float) -> None:
     """Delete old failed jobs."""
     click.echo(f"Deleted {counted(queue.failed.prune(hours, connection), 'failed job')}.")
+    mention_other_stores(queue, connection)

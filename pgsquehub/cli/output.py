@@ -8,6 +8,8 @@ from datetime import datetime
 import click
 import msgspec
 
+from pgsquehub.client.core import BaseQueue
+from pgsquehub.contract.plans import drive
 from pgsquehub.worker.descriptions import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -49,3 +51,12 @@ def span(seconds: float | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def mention_other_stores(queue: BaseQueue, connection: str | None, used: Sequence[str] = ()) -> None:
+    """So that an answer about the default store is not taken for one about them all."""
+    connections = queue.connections
+    if connection is None and len(connections.stores) > 1:
+        used = used or [drive(connections.choose(None)).name]
+        if others := [f"--connection {store.name}" for store in connections.stores if store.name not in used]:
+            click.echo(f"That is for {' and '.join(used)} only. See also {', '.join(others)}.", err=True)

@@ -3,7 +3,7 @@
 import click
 
 from pgsquehub.cli.application import with_queue
-from pgsquehub.cli.output import json_option, print_json, print_table, span
+from pgsquehub.cli.output import json_option, mention_other_stores, print_json, print_table, span
 from pgsquehub.client.queues import Queue
 
 
@@ -32,6 +32,7 @@ def status(queue: Queue, connection: str | None, as_json: bool) -> None:
                 for s in statuses
             ),
         )
+    mention_other_stores(queue, connection)
 
 
 @click.command()
@@ -41,6 +42,7 @@ def pause(queue: Queue, connection: str | None, name: str) -> None:
     """Let nothing more be reserved from a queue."""
     changed = queue.pause(name, connection)
     click.echo(f"Paused {name.strip()}." if changed else f"{name.strip()} was paused already.")
+    mention_other_stores(queue, connection, [store.name for store in queue.connections.served(None)])
 
 
 @click.command()
@@ -50,6 +52,7 @@ def resume(queue: Queue, connection: str | None, name: str) -> None:
     """Undo pause."""
     changed = queue.resume(name, connection)
     click.echo(f"Resumed {name.strip()}." if changed else f"{name.strip()} was not paused.")
+    mention_other_stores(queue, connection, [store.name for store in queue.connections.served(None)])
 
 
 @click.command()

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import click
 
 from pgsquehub.cli.application import load_queue
-from pgsquehub.cli.output import json_option, print_json, print_table
+from pgsquehub.cli.output import json_option, mention_other_stores, print_json, print_table
 from pgsquehub.client.operating import ask
 from pgsquehub.client.queues import Queue
 from pgsquehub.contract import operations
@@ -27,10 +27,15 @@ def schedules(app: str | None, connection: str | None, url: str | None, as_json:
     With APP, those in its code; without, those that workers have declared to the store.
     """
     if app is not None:
+        if url is not None or connection is not None:
+            raise click.UsageError(
+                "APP's schedules are read from its code. Leave out --url and --connection."
+            )
         listed = [_forecast(schedule) for schedule in load_queue(app).schedules.values()]
     else:
         with Queue(url) as queue:
             listed = [s for s in drive(ask(queue, connection, operations.list_schedules())) if not s.retired]
+            mention_other_stores(queue, connection)
     listed.sort(key=lambda status: status.next_at)
     if as_json:
         print_json(listed)
