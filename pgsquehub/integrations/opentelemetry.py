@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 
 from opentelemetry import context as contexts
 from opentelemetry import propagate, trace
@@ -19,7 +18,7 @@ _SYSTEM = {"messaging.system": "pgsquehub"}
 def instrument(queue: BaseQueue, tracer_provider: TracerProvider | None = None) -> None:
     """Call it where the queue is made, so that producers and workers both have it. Again changes nothing."""
     if not any(isinstance(wrapper, _Tracing) for wrapper in queue.hooks.wrappers):
-        tracing = _Tracing(trace.get_tracer("pgsquehub", version("pgsquehub"), tracer_provider))
+        tracing = _Tracing(trace.get_tracer("pgsquehub", tracer_provider=tracer_provider))
         queue.hooks.stamps.append(tracing.stamp)
         queue.hooks.wrappers.insert(0, tracing)
 
