@@ -2,6 +2,8 @@
 
 import importlib
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -43,6 +45,21 @@ def _sentence(message: str) -> str:
     return message if message.endswith((".", "?", "?)")) else f"{message}."
 
 
+@contextmanager
+def _brief_errors() -> Iterator[None]:
+    try:
+        yield
+    except click.exceptions.NoArgsIsHelpError:
+        raise
+    except click.UsageError as error:
+        hint = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
+        raise click.UsageError(_safe(_sentence(error.format_message()) + hint)) from None
+    except InvalidArgument as error:
+        raise click.UsageError(_safe(str(error))) from None
+    except QueueError as error:
+        raise click.ClickException(_safe(str(error))) from None
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -54,18 +71,13 @@ class _Commands(click.Group):
         command: click.Command = getattr(importlib.import_module(f"{__name__}.{_COMMANDS[name]}"), name)
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _brief_errors():
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _brief_errors():
             return super().invoke(ctx)
-        except click.UsageError as error:
-            hint = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
-            if isinstance(error, click.exceptions.NoArgsIsHelpError):
-                raise
-            raise click.UsageError(_safe(_sentence(error.format_message()) + hint)) from None
-        except InvalidArgument as error:
-            raise click.UsageError(_safe(str(error))) from None
-        except QueueError as error:
-            raise click.ClickException(_safe(str(error))) from None
 
 
 @click.group(cls=_Commands, name="pgsquehub", context_settings={"help_option_names": ["-h", "--help"]})

@@ -9,7 +9,7 @@ from pgsquehub.contract import operations
 from pgsquehub.contract.findings import Examiner, Finding, Line, Patience
 from pgsquehub.errors import ConfigurationError, QueueError, SchemaError, StoreUnavailable
 
-_GLANCE = 0.1  # seconds between looks at a suspect queue
+_FIRST_PAUSE = 0.1  # seconds between looks at a suspect queue; it doubles, since a look may count many rows
 
 
 def examine(store: Connection, patience: Patience) -> list[Finding]:
@@ -62,9 +62,10 @@ def _workers(store: Connection, examiner: Examiner, patience: Patience) -> Itera
                 suspects[status.queue] = line
 
     # Quick jobs are seldom caught reserved, so only a line that stands still shows that no one is there.
-    deadline = time.monotonic() + patience.wait
-    while suspects and time.monotonic() < deadline:
-        time.sleep(_GLANCE)
+    deadline, pause = time.monotonic() + patience.wait, _FIRST_PAUSE
+    while suspects and (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(pause, left))
+        pause *= 2
         lines = {name: examiner.line(name) for name in suspects}
         suspects = {name: line for name, line in lines.items() if suspects[name].heads <= line.heads}
 

@@ -5,10 +5,14 @@ import psycopg
 import pytest
 
 from pgsquehub import Limit
+from pgsquehub.embedded import PrivateServer
+from pgsquehub.migrations import upgrade
 from tests.cli.acting import Chore, ack, reserve
 from tests.support.network import free_port, postgres_url_with
 from tests.support.pgbouncer import PgBouncer
+from tests.support.queries import query
 from tests.support.redis_server import RedisServer
+from tests.support.standby import Standby
 from tests.support.waiting import wait_until
 
 IMPATIENT = ("--age", 0, "--wait", 0.3)
@@ -185,3 +189,17 @@ def test_another_redis_layout_is_a_problem(doctor, redis_url, redis_server):
     with redis_server.client() as client:
         client.hset("{pgsquehub}:meta", "layout", "99")
     assert "layout version 99" in doctor("--url", redis_url, code=1)["schema"]
+
+
+def test_the_slot_of_a_standby_that_has_gone_is_named(doctor):
+    with PrivateServer(settings={"hot_standby_feedback": "on", "primary_slot_name": "spare"}) as primary:
+        upgrade(primary.url)
+        query(primary.url, "select pg_create_physical_replication_slot('spare')")
+        with Standby(primary, synchronous=False):
+            wait_until(
+                lambda: query(primary.url, "select 1 from pg_replication_slots where xmin is not null")
+            )
+            found = doctor("--url", primary.url, "--strict")
+            assert "replication slot 'spare' (active)" in found["vacuum"]
+        wait_until(lambda: query(primary.url, "select 1 from pg_replication_slots where not active"))
+        assert "pg_drop_replication_slot('spare')" in doctor("--url", primary.url)["vacuum"]

@@ -73,6 +73,7 @@ def test_a_url_in_the_wrong_place_does_not_give_its_password_away(cli, configure
     ("command", "cause"),
     [
         ("statsu", "No such command"),
+        ("--jsno", "No such option"),
         ("status --jsno", "--json"),
         ("status --url redis:// --app shop", "not both"),
         ("retry", "ID, or --all"),
