@@ -20,7 +20,7 @@ from pgsquehub.dashboard.access import Allow, access_for
 from pgsquehub.dashboard.gate import Gate
 from pgsquehub.dashboard.sampling import Sampler
 from pgsquehub.dashboard.visit import Handler, NotFound, Visit
-from pgsquehub.errors import ConfigurationError, InvalidArgument, QueueError, StoreUnavailable
+from pgsquehub.errors import InvalidArgument, QueueError, StoreUnavailable
 
 _HEADERS = {
     "content-security-policy": (
@@ -105,14 +105,18 @@ class Dashboard:
                 self._start_sampling()
                 visit.begin(self._samplers)
                 return await handler(visit)
-            except NotFound as error:
-                return visit.notice(404, "Not here", str(error))
-            except (InvalidArgument, ConfigurationError) as error:
-                return visit.notice(400, "That cannot be done", str(error))
-            except StoreUnavailable as error:
-                doubt = " The change may or may not have been made." if request.method == "POST" else ""
-                return visit.notice(503, "The store is not answering", f"{error}{doubt}")
-            except QueueError as error:
-                return visit.notice(503, "The store cannot be used", str(error))
+            except (NotFound, QueueError) as error:
+                return _explain(visit, error)
 
         return endpoint
+
+
+def _explain(visit: Visit, error: Exception) -> Response:
+    if isinstance(error, NotFound):
+        return visit.notice(404, "Not here", str(error))
+    if isinstance(error, InvalidArgument) or not visit.connections:
+        return visit.notice(400, "That cannot be done", str(error))
+    if isinstance(error, StoreUnavailable):
+        doubt = " The change may or may not have been made." if visit.request.method == "POST" else ""
+        return visit.notice(503, "The store is not answering", f"{error}{doubt}")
+    return visit.notice(503, "The store cannot be used", str(error))

@@ -1,14 +1,20 @@
 """Who gets in, and which forms are obeyed."""
 
+import asyncio
+import re
 import time
 
+import httpx
 import pytest
 from itsdangerous import TimestampSigner
+from starlette.middleware.sessions import SessionMiddleware
+from starlette.requests import Request
 from starlette.responses import RedirectResponse
 
 from pgsquehub import ConfigurationError, Queue
 from pgsquehub.dashboard import Dashboard, actions, pages
 from tests.dashboard.support import TOKEN, Page, Publish, failed_jobs
+from tests.support.processes import CHECKOUT
 
 
 @pytest.mark.parametrize(
@@ -78,6 +84,26 @@ def test_the_application_can_decide_who_enters(any_queue, mount, allow):
     visitor = mount(any_queue, allow=allow)
     assert visitor.open().status == 403
     assert visitor.get("", headers={"x-user": "staff"}).status_code == 200
+
+
+def test_the_manuals_example_lets_in_staff_alone(redis_url, monkeypatch):
+    monkeypatch.setenv("PGSQUEHUB_REDIS_URL", redis_url)
+    [example] = re.findall(r"(?s)```python\n(.*?)```", (CHECKOUT / "docs/dashboard.md").read_text())
+    exec(example, names := {})
+    app = names["app"]
+    app.add_middleware(SessionMiddleware, secret_key=TOKEN)
+
+    @app.get("/login")
+    def login(request: Request):
+        request.session["role"] = "staff"
+
+    async def visit():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://shop") as client:
+            return [await client.get(path) for path in ("/queue/failed", "/login", "/queue/failed")]
+
+    for _ in range(2):  # each on a new event loop, as under a test client
+        before, _, after = asyncio.run(visit())
+        assert (before.status_code, "No failed jobs" in after.text) == (403, True)
 
 
 def test_only_true_lets_in_and_a_response_is_sent_as_it_is(any_queue, mount):

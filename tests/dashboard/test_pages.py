@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from pgsquehub import Batch, Chain, Queue
+from pgsquehub import Batch, Chain, Limit, Queue
 from pgsquehub.contract import operations
 from pgsquehub.contract.producing import NewSchedule
 from pgsquehub.dashboard.pages import MAX_JOBS, MAX_NODES, PAGE_SIZE
@@ -40,7 +40,7 @@ def test_a_queue_is_paused_and_resumed(queue, visitor):
 def test_running_and_delayed_jobs_are_listed_apart(queue, visitor):
     running, _ = queue.dispatch_many([Resize(), Resize()], priority=7)
     reserve(queue)
-    delayed = queue.dispatch(Publish(), queue="mail", delay=3 * 3600 + 30)
+    delayed = queue.dispatch(Publish(), queue="mail", delay=3 * 3600 + 30, limit=Limit("a", concurrency=1))
     queue.dispatch_many(map(Resize, range(MAX_JOBS + 5)), delay=86400)
     [row] = visitor.open("running").rows
     assert row.startswith(f"dashboard.Resize {running} default 7 1")

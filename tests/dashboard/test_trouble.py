@@ -45,7 +45,7 @@ def test_one_store_in_trouble_leaves_the_other_usable_and_shows_no_password(post
         urls = {"database": postgres_url, "redis": server.url.replace("right", "hunter2")}
         visitor = enter(Queue(connections=urls))
         page = visitor.open("failed?connection=redis")
-        assert page.status in (400, 503)
+        assert page.status == 503
         assert "Redis" in page.text
         assert "hunter2" not in page.response.text
         visitor.wait_for("No jobs")
