@@ -60,7 +60,9 @@ class Exchange(Struct, gc=False):
     max_recovered: int  # how many of `max_jobs` may be taken from expired leases
     max_limited: int  # how many of `max_jobs` may be under a limit
     cursor: str | None = None  # from the last reply; None asks for a sweep, which overlooks nothing
-    ack_places: Sequence[str] = ()  # those of the acknowledged reservations that had one
+    # Two things that a store can find out for itself, but more slowly:
+    ack_places: Sequence[str] = ()  # of the acknowledged reservations that had one
+    compositions: Sequence[str] | None = None  # all that the outcomes' jobs are members of
 
 
 class Exchanged(Struct, gc=False):

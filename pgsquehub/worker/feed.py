@@ -13,7 +13,7 @@ from pgsquehub.errors import SchemaError, StoreError
 from pgsquehub.jobs.context import JobContext
 from pgsquehub.worker.attempt import Attempt
 from pgsquehub.worker.pace import Pace
-from pgsquehub.worker.settling import count_settled, places_of, settlement_of
+from pgsquehub.worker.settling import count_settled, hints_of, settlement_of
 
 if TYPE_CHECKING:
     from pgsquehub.worker.shift import Shift
@@ -108,7 +108,7 @@ class Feed:
                 max_recovered,
                 max_limited,
                 cursor,
-                places_of(ended),
+                *hints_of(ended),
             )
             reply = await self._session.arun(operations.exchange(request))
         now = time.monotonic()

@@ -22,8 +22,16 @@ def settlement_of(ended: list[Attempt]) -> tuple[list[int], list[int], list[Outc
     return ids, tokens, outcomes
 
 
-def places_of(ended: list[Attempt]) -> list[str]:
-    return [attempt.reservation.place for attempt in ended if attempt.reservation.place]
+def hints_of(ended: list[Attempt]) -> tuple[list[str], list[str]]:
+    """The places of the plain reservations, and the compositions of the others."""
+    places, compositions = [], set()
+    for attempt in ended:
+        reservation = attempt.reservation
+        if reservation.extras and reservation.extras.composition_id:
+            compositions.add(reservation.extras.composition_id)
+        elif reservation.place and not attempt.outcome:
+            places.append(reservation.place)
+    return places, list(compositions)
 
 
 def count_settled(ended: list[Attempt], stale: list[int], counters: Counters, resent: bool) -> None:

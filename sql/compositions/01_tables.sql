@@ -25,7 +25,7 @@ create index queue_compositions_finish on pgsquehub.queue_compositions (finished
 create table pgsquehub.queue_composition_items (
     composition_id text collate "C",
     position integer,
-    parent integer,
+    parent integer,             -- null under a root batch too: that ends when the counts add up
     last integer not null,
     opener integer not null,    -- it starts when the node at this position does
     kind text not null,         -- job, chain or batch

@@ -21,7 +21,8 @@ begin
         from unnest(items) with ordinality i
     ), stored as (
         insert into pgsquehub.queue_composition_items
-        select new_id, n.position, n.parent, n.last, n.opener, n.kind,
+        select new_id, n.position, case when n.parent > 0 or items[1].kind = 'chain' then n.parent end,
+            n.last, n.opener, n.kind,
             nullif(n.children, 0), case when n.kind <> 'job' then true end,
             case when n.kind <> 'job' then null when n.opener = 0 then 'started' else 'dormant' end,
             (n.job).id, (n.job).job, case when n.opener <> 0 then n.job end

@@ -142,17 +142,16 @@ end $$;
 
 -- _settle calls these two around its work. In between, its deletes are not taken for an operator's.
 
-create function pgsquehub._begin_settling(compositions text[]) returns boolean
+create function pgsquehub._begin_settling(compositions text[]) returns void
 language plpgsql as $$
 begin
-    perform from pgsquehub.queue_compositions where id = any (compositions) order by id for update;
-    return set_config('pgsquehub.settling', 'on', true);
+    perform set_config('pgsquehub.settling', 'on', true)
+    from pgsquehub.queue_compositions where id = any (compositions) order by id for update;
 end $$;
 
 create function pgsquehub._finish_settling(compositions text[], positions integer[], states text[])
-returns boolean
+returns void
 language plpgsql as $$
 begin
-    perform pgsquehub._advance(compositions, positions, states);
-    return set_config('pgsquehub.settling', 'off', true);
+    perform set_config('pgsquehub.settling', 'off', true), pgsquehub._advance(compositions, positions, states);
 end $$;

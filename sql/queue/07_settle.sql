@@ -42,6 +42,10 @@ begin
     return ids;
 end $$;
 
+create function pgsquehub._leaves_record(action text, keep_success float8, keep_cancel float8) returns boolean
+language sql immutable
+return case action when 'fail' then true when 'ack' then keep_success > 0 else keep_cancel > 0 end;
+
 -- What is kept of jobs that have just been deleted: a failed job's record, or a result.
 create function pgsquehub._record(jobs pgsquehub.queue_jobs[], outcomes pgsquehub._outcome[]) returns void
 language plpgsql as $$
@@ -60,13 +64,13 @@ begin
 end $$;
 
 -- Every outcome passes through here, but for the acknowledgement of a job that affects nothing else
--- (see _exchange). Gives the ids that it settled.
-create function pgsquehub._settle(outcomes pgsquehub._outcome[]) returns bigint[]
+-- (see _exchange). Gives the ids that it settled. A caller that knows the jobs' compositions, or that
+-- there is nothing to release, saves it some work by saying so.
+create function pgsquehub._settle(
+    outcomes pgsquehub._outcome[], compositions text[] default null, has_releases boolean default true
+) returns bigint[]
 language plpgsql as $$
 declare
-    compositions text[];
-    has_releases boolean;
-    locked boolean; -- assigning a call's result is cheaper than PERFORM
     released bigint[];
     ended bigint[];
     member_compositions text[];
@@ -76,14 +80,15 @@ declare
     kept_outcomes pgsquehub._outcome[];
     notified bigint;
 begin
-    select array_agg(j.composition_id) filter (where j.composition_id is not null),
-        bool_or(o.action = 'release')
-    into compositions, has_releases
-    from unnest(outcomes) o join pgsquehub.queue_jobs j on j.id = any (array[o.id]);
+    if compositions is null then
+        select array_remove(array_agg(j.composition_id), null), bool_or(o.action = 'release')
+        into compositions, has_releases
+        from unnest(outcomes) o join pgsquehub.queue_jobs j on j.id = any (array[o.id]);
+    end if;
 
     -- Only jobs made by the compositions revision reach its functions.
-    if compositions is not null then
-        locked := pgsquehub._begin_settling(compositions);
+    if compositions <> '{}' then
+        perform pgsquehub._begin_settling(compositions);
     end if;
     if has_releases then
         released := pgsquehub._release(outcomes);
@@ -99,16 +104,15 @@ begin
         end
         returning j.id, j.queue, j.holds_slot, j.composition_id, j.position,
             case o.action when 'ack' then 'succeeded' when 'fail' then 'failed' else 'cancelled' end as state,
-            case when o.action = 'fail' or o.keep_result > 0 or o.action <> 'ack' and j.keep_result > 0
-                then j end as kept_job,
-            o as outcome
+            case when pgsquehub._leaves_record(o.action, o.keep_result, j.keep_result) then j end as job,
+            case when pgsquehub._leaves_record(o.action, o.keep_result, j.keep_result) then o end as outcome
     )
     select array_agg(id),
         array_agg(composition_id) filter (where composition_id is not null),
         array_agg(position) filter (where composition_id is not null),
         array_agg(state) filter (where composition_id is not null),
-        array_agg(kept_job) filter (where num_nonnulls(kept_job) = 1),
-        array_agg(outcome) filter (where num_nonnulls(kept_job) = 1),
+        array_agg(job) filter (where (job).id is not null),
+        array_agg(outcome) filter (where (job).id is not null),
         count(pgsquehub._wake(queue)) filter (where holds_slot)
     into ended, member_compositions, member_positions, member_states, kept_jobs, kept_outcomes, notified
     from gone;
@@ -116,8 +120,8 @@ begin
     if kept_jobs is not null then
         perform pgsquehub._record(kept_jobs, kept_outcomes);
     end if;
-    if compositions is not null then
-        locked := pgsquehub._finish_settling(member_compositions, member_positions, member_states);
+    if compositions <> '{}' then
+        perform pgsquehub._finish_settling(member_compositions, member_positions, member_states);
     end if;
     return coalesce(released || ended, '{}');
 end $$;

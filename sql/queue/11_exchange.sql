@@ -5,7 +5,7 @@ return token = sorted[width_bucket(token, sorted)];
 
 -- A worker's round trip: settle what has finished, and reserve for the slots that this frees.
 create function pgsquehub._exchange(
-    ack_ids bigint[], ack_places tid[], ack_tokens bigint[], outcomes json,
+    ack_ids bigint[], ack_places tid[], ack_tokens bigint[], outcomes json, compositions text[],
     queues text[], max_jobs integer, lease float8, max_recovered integer, max_limited integer,
     cursors pgsquehub._cursor[]
 ) returns text
@@ -13,6 +13,7 @@ language plpgsql as $$
 declare
     sweeping constant boolean := cursors is null and max_jobs > 0;
     parsed pgsquehub._outcome[];
+    has_releases boolean;
     settled bigint[];
     stale bigint[];
     now timestamptz;
@@ -22,8 +23,9 @@ declare
     findings text;
 begin
     if outcomes is not null then
-        parsed := array(select o from json_populate_recordset(null::pgsquehub._outcome, outcomes) o);
-        settled := pgsquehub._settle(parsed);
+        select array_agg(o), bool_or(o.action = 'release') into parsed, has_releases
+        from json_populate_recordset(null::pgsquehub._outcome, outcomes) o;
+        settled := pgsquehub._settle(parsed, compositions, has_releases);
         if cardinality(settled) < cardinality(parsed) then
             stale := array(select o.id from unnest(parsed) o except all select unnest(settled));
         end if;

@@ -6,6 +6,7 @@ The SQL side, and why no wake-up is lost, is in sql/queue/03_notify.sql.
 import asyncio
 import logging
 import math
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -105,7 +106,8 @@ class PostgresListener:
 
     async def _hear(self, wire: Wire, seconds: float) -> None:
         """Pass notifications on, until the time is up or the gates need attention."""
-        loop, socket = asyncio.get_running_loop(), wire.pgconn.socket
+        # A copy, since libpq closes its own when it finds the connection dead, and the number gets reused.
+        loop, socket = asyncio.get_running_loop(), os.dup(wire.pgconn.socket)
         self._read(wire)
         loop.add_reader(socket, self._read, wire)
         timer = loop.call_later(seconds, self._attention.set)
@@ -114,6 +116,7 @@ class PostgresListener:
         finally:
             timer.cancel()
             loop.remove_reader(socket)
+            os.close(socket)
         wire.pgconn.consume_input()  # raises if that is why we were woken
 
     def _read(self, wire: Wire) -> None:

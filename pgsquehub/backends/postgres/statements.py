@@ -65,7 +65,8 @@ _STATEMENTS = {
     "forget_oldest_failed": f"select pgsquehub._forget({_OLDEST_FAILED})",
     "composition_status": _row("select * from pgsquehub.composition_status({}::text)"),
     "composition_items": _rows("""
-        select position, parent, kind, job, state from pgsquehub.queue_composition_items
+        select position, case when position > 0 then coalesce(parent, 0) end as parent, kind, job, state
+        from pgsquehub.queue_composition_items
         where composition_id = {}::text order by position limit {}::int"""),
     "list_compositions": _rows(
         "select * from pgsquehub.compositions order by created_at desc limit {}::int offset {}::int"
@@ -84,7 +85,7 @@ _STORE = _value(
     "pgsquehub._store(array(select j from json_populate_recordset(null::pgsquehub._new_job, {}::json) j))"
 )
 _EXCHANGE = """select pgsquehub._exchange({}::bigint[], {}::tid[], {}::bigint[], {}::json, {}::text[],
-    {}::int, {}::float8, {}::int, {}::int, {}::pgsquehub._cursor[])"""
+    {}::text[], {}::int, {}::float8, {}::int, {}::int, {}::pgsquehub._cursor[])"""
 # In a handler's transaction this takes locks that other workers need, and only the commit is still to
 # come. So if the worker freezes now, the server should not wait for long.
 _SETTLE_ONLY = _EXCHANGE + " from set_config('idle_in_transaction_session_timeout', '2s', true)"
@@ -101,7 +102,7 @@ def _text(value: object) -> bytes | None:
 
 
 def _array(values: Sequence[Any]) -> bytes:
-    # Integers, queue names and row places are spelled alike in JSON and in an array literal.
+    # Integers, names, ids and row places are spelled alike in JSON and in an array literal.
     return b"{%b}" % _json(values)[1:-1]
 
 
@@ -144,6 +145,7 @@ def _exchange(request: Exchange) -> Call:
         _array(request.ack_places),
         _array(sorted(request.ack_tokens)),
         _json(request.outcomes) if request.outcomes else None,
+        None if request.compositions is None else _array(request.compositions),
         _array(request.queues),
         b"%d" % request.max_jobs,
         b"%f" % request.lease,

@@ -20,15 +20,15 @@ T = TypeVar("T")
 
 class RedisSession:
     def __init__(self, server: Server, commands: Commands, size: int) -> None:
-        self._server = server
-        self._commands = commands
+        self.server = server
+        self.commands = commands
         self._size = size
         self._pool = Pool(server, size)
         self._async_pools: dict[asyncio.AbstractEventLoop, AsyncPool] = {}
         _sessions.add(self)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._server}>"
+        return f"<{type(self).__name__} {self.server}>"
 
     def run(self, operation: Operation[T]) -> T:
         return operation.decode(self._pool.converse(self._conversation(operation)))
@@ -47,20 +47,20 @@ class RedisSession:
             await pool.close()
 
     def _conversation(self, operation: Operation[T]) -> Conversation:
-        return Conversation(self._server, self._commands, operation.name, operation.arguments)
+        return Conversation(self.server, self.commands, operation.name, operation.arguments)
 
     async def _open_async_pool(self) -> AsyncPool:
         for loop in list(self._async_pools):
             if loop.is_closed():
                 self._async_pools.pop(loop, None)
-        pool = self._async_pools[asyncio.get_running_loop()] = AsyncPool(self._server, self._size)
+        pool = self._async_pools[asyncio.get_running_loop()] = AsyncPool(self.server, self._size)
         await pool.open()
         return pool
 
     def _leave_connections_to_parent(self) -> None:
         # Closing an async connection here would take it out of the parent's event loop too.
         _inherited.append(self._async_pools)
-        self._pool, self._async_pools = Pool(self._server, self._size), {}
+        self._pool, self._async_pools = Pool(self.server, self._size), {}
 
 
 class RedisBackend(RedisSession):
@@ -69,10 +69,10 @@ class RedisBackend(RedisSession):
         super().__init__(server, Commands(settings, server.database), settings.pool_size)
 
     def session(self) -> Session:
-        return RedisSession(self._server, self._commands, size=1)
+        return RedisSession(self.server, self.commands, size=1)
 
     def listener(self, queues: Sequence[str], wake: Callable[[], None]) -> Listener:
-        return RedisListener(self._server, self._commands, queues, wake)
+        return RedisListener(self.server, self.commands, queues, wake)
 
 
 _sessions: WeakSet[RedisSession] = WeakSet()

@@ -23,6 +23,7 @@ class Route(NamedTuple):
 ROUTES = {
     "greet": Route("control.greet", Access.READS),
     "inspect": Route("control.inspect", Access.READS),
+    "line": Route("doctor.line", Access.READS),
     "pause": Route("control.pause", Access.DRAINS),
     "resume": Route("control.resume", Access.DRAINS),
     "restart": Route("control.restart", Access.DRAINS),

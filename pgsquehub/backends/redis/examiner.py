@@ -9,14 +9,10 @@ import msgspec
 import redis
 
 from pgsquehub.backends.redis.backend import RedisBackend
-from pgsquehub.backends.redis.commands import ROUTES, Route
 from pgsquehub.backends.redis.conversation import translate
-from pgsquehub.backends.redis.scripts import Access
 from pgsquehub.contract import operations
 from pgsquehub.contract.findings import Finding, Line, Patience
 from pgsquehub.errors import ConfigurationError, SchemaError
-
-ROUTES["line"] = Route("doctor.line", Access.READS)
 
 _NEARLY_FULL = 0.9
 
@@ -24,7 +20,7 @@ _NEARLY_FULL = 0.9
 class RedisExaminer:
     def __init__(self, backend: RedisBackend) -> None:
         self._backend = backend
-        self._server = backend._server
+        self._server = backend.server
 
     def findings(self, patience: Patience) -> Iterator[Finding]:
         # In a cluster, this finds the node that holds the namespace. A refusal comes up again below.
@@ -61,7 +57,7 @@ class RedisExaminer:
     def _notifications(self, sender: Any, wait: float) -> Finding:
         """On the channel of a queue that no one serves."""
         with self._connection() as listener, suppress(redis.ResponseError):
-            listener.send_packed_command([self._backend._commands.subscribe([f"doctor-{uuid.uuid4().hex}"])])
+            listener.send_packed_command([self._backend.commands.subscribe([f"doctor-{uuid.uuid4().hex}"])])
             listener.read_response()  # confirms the channel for restarts
             _ask(sender, "SPUBLISH", listener.read_response()[1], "")
             if listener.can_read(max(wait, 0.1)):
