@@ -1,0 +1,22 @@
+import pytest
+
+from tests.sql.calling import Client, Rivals
+
+
+@pytest.fixture
+def db(postgres_url):
+    with Client(postgres_url) as client:
+        yield client
+
+
+@pytest.fixture
+def rivals(postgres_url, db):
+    with Rivals(postgres_url, db) as rivals:
+        yield rivals
+
+
+@pytest.fixture(scope="module")
+def module_db(databases, template_url):
+    """One database for all of a module's tests that change nothing in it."""
+    with databases.fresh(template_url) as url, Client(url) as client:
+        yield client

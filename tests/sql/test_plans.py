@@ -1,0 +1,176 @@
+"""Plans made while the tables were empty still touch few pages once they are full."""
+
+import pytest
+
+from pgsquehub.contract import operations
+from tests.sql.calling import members
+
+JOBS = 500_000
+PAGES = """
+    select sum(pg_stat_get_xact_blocks_fetched(oid))::bigint from pg_class
+    where relnamespace = 'pgsquehub'::regnamespace
+"""
+CROWD = """
+    -- A quarter each: delayed at higher priorities, paused, waiting on a full limit, and in another queue.
+    insert into pgsquehub.queue_jobs (id, job, payload, queue, priority, due_at, parked, limit_id, limit_rule)
+    select nextval('pgsquehub.job_ids'), 'Crowd', '{}', queue, priority, now() + delay, waits,
+        case when waits then hashtextextended('full', 0) end,
+        case when waits then ('full', 1, null, null)::pgsquehub.limit_rule end
+    from (values
+        ('default', 0, interval '1 day', false), ('default', 5, '1 day', false),
+        ('paused', 0, '0', false), ('paused', 5, '0', false),
+        ('default', 0, '0', true), ('default', 5, '0', true),
+        ('other', 0, '0', false), ('other', 5, '0', false)
+    ) kind (queue, priority, delay, waits), generate_series(1, %(jobs)s / 8);
+
+    insert into pgsquehub.queue_failed_jobs
+        (id, failed_at, attempts, priority, queue, job, payload, error_type, message, traceback)
+    select nextval('pgsquehub.job_ids'), now(), 1, 0, 'other', 'Crowd', '{}', '', '', ''
+    from generate_series(1, %(jobs)s / 10);
+
+    insert into pgsquehub.queue_results
+    select nextval('pgsquehub.job_ids'), now() + '1 day', 'succeeded' from generate_series(1, %(jobs)s / 10);
+
+    insert into pgsquehub.queue_limit_starts
+    select hashtextextended('rated', 0), now(), nextval('pgsquehub.job_ids'), now() + '1 day'
+    from generate_series(1, %(jobs)s / 10);
+
+    with made as (
+        insert into pgsquehub.queue_compositions (id, kind, state, total, succeeded, created_at, finished_at)
+        select gen_random_uuid(), 'batch', 'completed', 1, 1, now(), now()
+        from generate_series(1, %(jobs)s / 20)
+        returning id
+    )
+    insert into pgsquehub.queue_composition_items (composition_id, position, last, opener, kind)
+    select id, 0, 0, 0, 'batch' from made;
+"""
+
+
+class Meter:
+    """Stands in for a client, and notes how many of the schema's pages each call touches."""
+
+    def __init__(self, db):
+        self._db = db
+        self.pages = []
+
+    def __getattr__(self, name):
+        def call(*arguments, **named):
+            with self._db.connection.transaction():
+                before = self._db.value(PAGES)
+                answer = getattr(self._db, name)(*arguments, **named)
+                self.pages.append((name, self._db.value(PAGES) - before))
+            return answer
+
+        return call
+
+
+def tour(db):
+    """Makes every kind of call, and leaves no job behind."""
+    db.dispatch("Ready")
+    job = db.take()
+    assert job.job == "Ready"
+    assert db.should_run(job.id, job.token)
+    assert db.renew(job.id, job.token)
+    assert db.release(job.id, job.token)
+    assert db.finish(failing=["Ready"]) == ["Ready"]
+    assert db.perform(operations.get_failed(job.id))
+    assert db.perform(operations.list_failed("default", 5, 0))
+    assert db.perform(operations.list_failed(None, 1, 0))
+    db.retry_failed(job.id)
+    job = db.take()
+    assert db.ack(job.id, job.token, {})
+    assert db.job_result(job.id)[0].state == "succeeded"
+    assert not db.forget_failed(job.id)
+    assert db.reserve("paused") == []
+
+    assert db.cancel_job(db.dispatch("Unique", unique_key="k"))
+    db.dispatch("Limited", limit_key="free", concurrency=1)
+    db.dispatch("Rated", limit_key="rated", rate=10**9, per="1 day")
+    assert db.finish() == ["Limited", "Rated"]
+
+    queues = ["paused", "default"]
+    db.dispatch("Ready")
+    swept = db.exchange(10, queues=queues)
+    db.dispatch("Ready")
+    resumed = db.exchange(10, queues=queues, acks=swept.jobs, cursor=swept.cursor)
+    assert [job.job for job in swept.jobs + resumed.jobs] == ["Ready", "Ready"]
+    assert db.perform(operations.renew([resumed.jobs[0].id], [resumed.jobs[0].token], 60)).lost == []
+    idle = db.exchange(10, queues=queues, acks=resumed.jobs)
+    assert (idle.jobs, idle.stale) == ([], [])
+
+    chain = db.chain(members("A", {"batch": members("B", "C")}, "D"), on_finish={"job": "Tidy"})
+    assert db.finish() == ["A"]
+    [job] = db.reserve()
+    assert db.cancel_composition(chain)
+    assert not db.should_run(job.id, job.token)
+    assert db.finish() == ["Tidy"]
+    assert db.outcome(chain) == ("cancelled", 1, 0, 3)
+
+    assert db.pause("spare")
+    assert db.resume("spare")
+    assert (db.prune_failed(), db.prune_compositions(), db.perform(operations.tidy(100))) == (0, 0, 0)
+
+
+def measured(db):
+    tour(meter := Meter(db))
+    return meter.pages
+
+
+def test_every_call_stays_flat_among_half_a_million_other_jobs(db):
+    for (table,) in db.rows("select tablename from pg_tables where schemaname = 'pgsquehub'"):
+        db.rows(f"alter table pgsquehub.{table} set (autovacuum_enabled = false)")
+    db.rows("analyze")
+    db.pause("paused")
+    db.dispatch("Holder", limit_key="full", concurrency=1)
+    db.reserve(lease="1 day")
+    for _ in range(10):
+        tour(db)
+    db.rows(CROWD % {"jobs": 40})
+    few = measured(db)
+
+    db.rows(CROWD % {"jobs": JOBS})
+    many = measured(db)
+
+    # Indexes grow two levels deeper. The smallest table in the crowd has hundreds of pages.
+    grown = [
+        (step, name, before, after)
+        for step, ((name, before), (_, after)) in enumerate(zip(few, many, strict=True))
+        if after > 3 * before + 20
+    ]
+    assert grown == []
+    assert 0 < max(pages for _, pages in many) < 1000
+
+
+def test_reserving_and_renewing_are_hot_updates(db):
+    db.rows("select pgsquehub.dispatch('Plain') from generate_series(1, 200)")
+
+    def updates_by(call):
+        counts = "select n_tup_upd, n_tup_hot_upd from pg_stat_xact_user_tables where relname = 'queue_jobs'"
+        with db.connection.transaction():
+            [before], answer, [after] = db.rows(counts), call(), db.rows(counts)
+        return answer, (after[0] - before[0], after[1] - before[1])
+
+    jobs, (updates, hot) = updates_by(lambda: db.exchange(200).jobs)
+    assert updates == 200
+    assert hot >= 160  # a reserved row is a little longer, so the last of a page may not fit
+
+    db.dispatch("Alone", queue="other")
+    db.rows("delete from pgsquehub.queue_jobs where id = any (%s)", [[job.id for job in jobs]])
+    job = db.take("other")
+    assert updates_by(lambda: db.renew(job.id, job.token)) == (True, (1, 1))
+
+
+@pytest.mark.parametrize("kind", ["batch", "chain"])
+def test_status_and_settling_cost_the_same_in_a_composition_of_any_size(db, kind):
+    db.rows("set pgsquehub.max_composition_jobs = 5000")
+    ids = {size: getattr(db, kind)(members(*"J" * size), f"q{size}") for size in (3, 5000)}
+    pages = {}
+    for size, composition in ids.items():
+        [job] = db.reserve(f"q{size}")
+        meter = Meter(db)
+        assert meter.outcome(composition) == ("active", 0, 0, 0)
+        assert meter.ack(job.id, job.token)
+        pages[size] = dict(meter.pages)
+
+    assert pages[5000]["outcome"] <= pages[3]["outcome"] + 1
+    assert pages[5000]["ack"] <= pages[3]["ack"] + 10
