@@ -1,5 +1,6 @@
 """The command behind scripts/chaos."""
 
+import logging
 import secrets
 import shutil
 import tempfile
@@ -37,6 +38,7 @@ def main(store, workload, jobs, seconds, seed, plant_loss):
     stores = ["postgres"] if workload == "balance" else ["postgres", "redis"]
     if store and store not in stores:
         raise click.UsageError("The balance workload needs transactions, which only PostgreSQL has.")
+    logging.getLogger("psycopg").setLevel(logging.ERROR)  # it reports every connection that a fault ends
     seed = secrets.randbelow(1_000_000) if seed is None else seed
     passed = [
         _passes(Settings(each, workload, jobs or _JOBS[workload], seconds, seed, plant_loss=plant_loss))

@@ -17,6 +17,7 @@ from tests.support.waiting import wait_until
 
 QUEUES = ("default", "second", "pausing")
 FAULTS = ("kill", "freeze", "drop", "lose_reply", "restart")
+_POSTGRES = {"max_connections": 200, "max_wal_size": "64MB"}  # frequent checkpoints keep recovery short
 
 
 @dataclass
@@ -112,8 +113,7 @@ class Stage:
             self._server = self._cleanup.enter_context(RedisServer("--appendfsync", "always"))
             self._crash_server = self._server.kill
         else:
-            # Frequent checkpoints keep each recovery short.
-            self._server = self._cleanup.enter_context(PrivateServer(settings={"max_wal_size": "64MB"}))
+            self._server = self._cleanup.enter_context(PrivateServer(settings=_POSTGRES))
             self._crash_server = lambda: self._server.stop("immediate")
             upgrade(self._server.url)
         self.direct_url = self._server.url

@@ -78,7 +78,8 @@ def test_a_timeout_rolls_back(booking, then, postgres_url, queue, shop):
 
     wait_until(lambda: queue.failed.get(job_id))  # a thread that overran is settled when it ends
     assert queue.failed.get(job_id).error_type.endswith("JobTimeout")
-    assert (shop.committed(), shop.open_transactions()) == (NOTHING, 0)
+    shop.wait_for_transactions(0)
+    assert shop.committed() == NOTHING
 
 
 def test_a_lost_reservation_rolls_back(booking, postgres_url, queue, shop, sql, gate, working):

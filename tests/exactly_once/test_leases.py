@@ -49,15 +49,21 @@ def test_the_server_ends_a_frozen_workers_transaction(
     assert queue.result(after_thawing, timeout=30) == "seat 3"
 
 
-def test_a_slow_handler_outlasts_the_lease(postgres_url, queue, shop, gate, working):
+def test_a_slow_handler_outlasts_the_lease(postgres_url, queue, shop, sql, gate, working):
     ways = [(kind, then) for kind in (ThreadBooking, LoopBooking) for then in ("sleep", "query")]
     ways.append((LoopBooking, "block"))
     ids = queue.dispatch_many(
         kind(postgres_url, seat, str(gate), then, 2.5 * LEASE) for seat, (kind, then) in enumerate(ways, 1)
     )
 
+    def all_end_with_none_up_for_grabs():
+        assert sql.execute("select from pgsquehub.reserve()").fetchall() == []
+        return shop.open_transactions() == 0
+
     with working(lease=LEASE):
         shop.wait_for_transactions(5)
+        gate.touch()
+        wait_until(all_end_with_none_up_for_grabs, interval=0.05)
 
     assert [queue.result(job_id, timeout=0) for job_id in ids] == [f"seat {seat}" for seat in range(1, 6)]
     assert shop.committed() == (5, [1] * 5, 5)

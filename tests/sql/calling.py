@@ -55,16 +55,17 @@ class Client:
         cursor = self.connection.execute(query, texts, prepare=is_worth_preparing(statement))
         return operation.decode(cursor.pgresult.get_value(0, 0) or b"null")
 
-    def exchange(self, max_jobs=0, *, queues=("default",), acks=(), outcomes=(), cursor=None):
+    def exchange(self, max_jobs=0, *, queues=("default",), acks=(), outcomes=(), **hints):
         """A worker's round trip."""
         ids, tokens = [job.id for job in acks], [job.token for job in acks]
-        request = Exchange(ids, tokens, list(outcomes), list(queues), max_jobs, 60, 1, max_jobs, cursor)
+        request = Exchange(ids, tokens, list(outcomes), list(queues), max_jobs, 60, 1, max_jobs, **hints)
         request.ack_places = [job.place for job in acks]
         return self.perform(operations.exchange(request))
 
-    def ack_together(self, jobs):
-        """Gives the ids that were refused."""
-        return self.exchange(outcomes=[Outcome(job.id, job.token, "ack") for job in jobs]).stale
+    def ack_together(self, jobs, compositions=None):
+        """Gives the ids that were refused. A worker names the compositions; for others they are looked up."""
+        outcomes = [Outcome(job.id, job.token, "ack") for job in jobs]
+        return self.exchange(outcomes=outcomes, compositions=compositions).stale
 
     def take(self, queue="default"):
         """Reserves the one job that should be available."""

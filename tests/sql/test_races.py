@@ -86,17 +86,18 @@ def test_a_cancel_against_the_last_acknowledgement_closes_once(db, rivals, first
     assert db.job_names() == ["Tidy"]
 
 
-@pytest.mark.parametrize("order", [1, -1], ids=["as made", "reversed"])
-def test_settling_locks_compositions_by_id_and_only_then_jobs(db, rivals, order):
-    made = [db.batch(members("A", "B")) for _ in range(2)]
-    while made[-1] > made[0]:  # so that the order of ids is not the order in the table
-        made.append(db.batch(members("A", "B")))
-    jobs = db.reserve(max_jobs=10_000)[::order]
+@pytest.mark.parametrize("are_named", [True, False], ids=["named", "looked up"])
+def test_settling_locks_compositions_by_id_and_only_then_jobs(db, rivals, are_named):
+    made = []
+    while not made or made[0] == min(made):  # until the order of ids is not the order of the jobs
+        db.rows("truncate pgsquehub.queue_jobs")
+        made = [db.batch(members("A", "B")) for _ in range(4)]
+    jobs = db.reserve(max_jobs=8)
     holder = rivals.connect()
 
     with holder.connection.transaction():
         holder.rows("select from pgsquehub.queue_compositions where id = %s for update", [min(made)])
-        settling = rivals.blocked(rivals.connect().ack_together, jobs)
+        settling = rivals.blocked(rivals.connect().ack_together, jobs, made if are_named else None)
         holder.rows("select from pgsquehub.queue_compositions for update nowait")
         holder.rows("select from pgsquehub.queue_jobs for update nowait")
 
@@ -113,7 +114,8 @@ def test_sixteen_workers_settle_two_batches_in_opposite_orders_while_one_is_canc
         acknowledged = 0
         for turn in range(rounds):
             taken = {queue: [job for job in client.reserve(queue, 2) if job.job == "J"] for queue in queues}
-            assert client.ack_together([job for jobs in taken.values() for job in jobs]) == []
+            named = [{"a": kept, "b": cancelled}[queue] for queue in queues] if turn % 2 else None
+            assert client.ack_together([job for jobs in taken.values() for job in jobs], named) == []
             acknowledged += len(taken["b"])
             if turn == 3:
                 under_way.set()
@@ -136,7 +138,7 @@ def test_members_that_finish_together_dispatch_the_follow_up_once(db, rivals):
     workers, batches = 10, 30
     for number in range(batches):
         db.batch(members(*"J" * workers), on_success={"job": f"After{number:02}"})
-    jobs, together = db.reserve(max_jobs=workers * batches), threading.Barrier(workers, timeout=60)
+    jobs, together = db.reserve(max_jobs=workers * batches), threading.Barrier(workers, timeout=20)
 
     def work(share, client):
         for job in share:
@@ -189,7 +191,7 @@ def test_limited_jobs_are_not_reserved_from_an_old_snapshot(db):
 
 
 def test_producers_that_give_the_same_keys_in_opposite_orders_agree(db, rivals):
-    together = threading.Barrier(4, timeout=60)
+    together = threading.Barrier(4, timeout=20)
 
     def produce(order, client):
         ids = {}
