@@ -1,13 +1,36 @@
-"""Holds a dispatch until the commit of a transaction that the caller names."""
+"""Holds a dispatch until the commit of a transaction that an ORM manages."""
 
+import sys
 from collections.abc import Callable
+from typing import Any
 
-from pgsquehub.contract.plans import Plan
+from pgsquehub.client.transactions import send_held
+from pgsquehub.contract.plans import Plan, drive
 from pgsquehub.errors import Unsupported
 
 
-def on_commit(within: object, send: Callable[[], Plan[object]]) -> None:
+def on_commit(within: Any, send: Callable[[], Plan[object]]) -> None:
+    from pgsquehub.backends.postgres.borrowed import library_of
+
+    library = library_of(within)
+    if library == "django" and hasattr(within, "on_commit"):
+        within.on_commit(lambda: drive(send_held([send], for_job=False)))
+        return
+    if library == "sqlalchemy":
+        from pgsquehub.client.session_hooks import held_by
+
+        if held := held_by(within):
+            held.add(send)
+            return
     raise Unsupported(
         f"after_commit() cannot learn when a bare {type(within).__name__} commits. Use it in "
         "queue.transaction(), or with a SQLAlchemy session or Django's connection."
     )
+
+
+def open_atomic() -> object | None:
+    """Django's connection, if the caller is inside `atomic()` on it."""
+    db = sys.modules.get("django.db")
+    if db is None or not sys.modules["django.conf"].settings.configured:
+        return None
+    return next((each for each in db.connections.all(initialized_only=True) if each.in_atomic_block), None)

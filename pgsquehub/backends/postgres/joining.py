@@ -5,16 +5,18 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import psycopg
+from psycopg.rows import tuple_row
+from psycopg.types.string import BytesBinaryDumper
 
-from pgsquehub.backends.postgres.failures import refusal
-from pgsquehub.backends.postgres.statements import Call, call_for
+from pgsquehub.backends.postgres.borrowed import ASYNC_ONLY, library_of, not_joinable, translated
+from pgsquehub.backends.postgres.statements import call_for
 from pgsquehub.contract.backend import Executor
 from pgsquehub.contract.operations import Operation
-from pgsquehub.errors import InvalidArgument, Unsupported
+from pgsquehub.errors import Unsupported
 
 T = TypeVar("T")
 
-_PLACE = "the caller's connection"
+_Cursor = psycopg.Cursor[Any] | psycopg.AsyncCursor[Any]
 
 
 def joining(within: object) -> Executor:
@@ -22,26 +24,36 @@ def joining(within: object) -> Executor:
         return _OnConnection(within)
     if isinstance(within, psycopg.AsyncConnection):
         return _OnAsyncConnection(within)
-    raise InvalidArgument(f"within= takes a psycopg connection, not a {type(within).__name__}")
+    match library_of(within):
+        case "sqlalchemy":
+            from pgsquehub.backends.postgres.joining_sqlalchemy import joining_sqlalchemy
+
+            return joining_sqlalchemy(within)
+        case "django":
+            from pgsquehub.backends.postgres.joining_django import OnDjangoConnection
+
+            return OnDjangoConnection(within)
+    raise not_joinable(within)
 
 
-def portable_call(operation: Operation[Any]) -> Call:
-    """With %s placeholders and bytes, which no driver's adapters or client encoding can alter."""
+def _call_on(cursor: _Cursor, operation: Operation[Any]) -> tuple[bytes, Any]:
+    """Parameters travel as bytes, by a dumper of this cursor's own, so no setting can alter them."""
+    cursor.adapters.register_dumper(bytes, BytesBinaryDumper)
     statement, parameters = call_for(operation)
-    return statement.format(*["convert_from(%s, 'utf8')"] * len(parameters)), parameters
+    return statement.format(*["convert_from(%b, 'utf8')"] * len(parameters)).encode(), parameters
 
 
 @contextmanager
 def _translating() -> Iterator[None]:
     try:
         yield
-    except psycopg.errors.SerializationFailure:
-        raise  # the caller's own retry loop is waiting for this one
     except psycopg.Error as error:
-        raise refusal(_PLACE, error.sqlstate, error.diag.message_primary or str(error)) from error
+        if ours := translated(error):
+            raise ours from error
+        raise
 
 
-def _raw_reply(cursor: psycopg.Cursor[Any] | psycopg.AsyncCursor[Any]) -> bytes:
+def _raw_reply(cursor: _Cursor) -> bytes:
     assert cursor.pgresult is not None
     return cursor.pgresult.get_value(0, 0) or b"null"
 
@@ -51,9 +63,8 @@ class _OnConnection:
         self._connection = connection
 
     def run(self, operation: Operation[T]) -> T:
-        statement, parameters = portable_call(operation)
-        with _translating(), psycopg.Cursor(self._connection) as cursor:
-            cursor.execute(statement.encode(), parameters, prepare=False)
+        with _translating(), psycopg.Cursor(self._connection, row_factory=tuple_row) as cursor:
+            cursor.execute(*_call_on(cursor, operation), prepare=False)
             cursor.scroll(0)  # waits for the result in pipeline mode, and runs no loader of the caller's
             return operation.decode(_raw_reply(cursor))
 
@@ -66,12 +77,11 @@ class _OnAsyncConnection:
         self._connection = connection
 
     def run(self, operation: Operation[T]) -> T:
-        raise Unsupported("A Queue cannot join an async connection's transaction. Use an AsyncQueue.")
+        raise Unsupported(ASYNC_ONLY)
 
     async def arun(self, operation: Operation[T]) -> T:
-        statement, parameters = portable_call(operation)
         with _translating():
-            async with psycopg.AsyncCursor(self._connection) as cursor:
-                await cursor.execute(statement.encode(), parameters, prepare=False)
+            async with psycopg.AsyncCursor(self._connection, row_factory=tuple_row) as cursor:
+                await cursor.execute(*_call_on(cursor, operation), prepare=False)
                 await cursor.scroll(0)
                 return operation.decode(_raw_reply(cursor))

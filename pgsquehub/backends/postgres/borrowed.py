@@ -1,0 +1,50 @@
+"""What is common to every connection that a caller lends us, whichever library made it."""
+
+from typing import Any, Literal
+
+from pgsquehub.backends.postgres.failures import refusal
+from pgsquehub.backends.postgres.statements import Call, call_for
+from pgsquehub.contract.operations import Operation
+from pgsquehub.errors import InvalidArgument, StoreError, Unsupported
+
+ASYNC_ONLY = "A Queue cannot join an async connection's transaction. Use an AsyncQueue."
+
+_RETRY_THE_TRANSACTION = ("40001", "40P01")  # a serialization failure, a deadlock
+
+
+def library_of(within: object) -> Literal["sqlalchemy", "django"] | None:
+    """By the names of its classes' modules, so that asking imports neither."""
+    packages = {kind.__module__.partition(".")[0] for kind in type(within).__mro__}
+    return "sqlalchemy" if "sqlalchemy" in packages else "django" if "django" in packages else None
+
+
+def not_joinable(within: object) -> InvalidArgument:
+    kind = type(within)
+    return InvalidArgument(
+        "within= takes a psycopg 3 connection, a SQLAlchemy session or connection, or Django's "
+        f"connection, not a {kind.__module__}.{kind.__name__}"
+    )
+
+
+def require_postgres(vendor: str) -> None:
+    if vendor != "postgresql":
+        raise Unsupported(
+            f"within= was given a connection to {vendor}, and jobs live in PostgreSQL. "
+            "Use after_commit() to dispatch when that transaction has committed."
+        )
+
+
+def portable_call(operation: Operation[Any], placeholder: str) -> Call:
+    """Bytes in and text out, which every driver passes as they are. `placeholder` may use `{index}`."""
+    statement, parameters = call_for(operation)
+    slots = (f"convert_from({placeholder.format(index=index)}, 'utf8')" for index in range(len(parameters)))
+    return f"select reply::text from ({statement.format(*slots)}) as called (reply)", parameters
+
+
+def translated(error: BaseException) -> StoreError | None:
+    """Ours for a driver's error, or None for one that the caller's own retry loop is waiting for."""
+    sqlstate = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+    if sqlstate in _RETRY_THE_TRANSACTION:
+        return None
+    # The lines after the first may quote the statement, and some drivers put the payload in that.
+    return refusal("the caller's connection", sqlstate, str(error).partition("\n")[0])
