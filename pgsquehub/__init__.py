@@ -24,6 +24,7 @@ from pgsquehub.errors import (
 from pgsquehub.jobs.backoff import Exponential
 from pgsquehub.jobs.context import JobContext
 from pgsquehub.jobs.control import Fail, Release
+from pgsquehub.jobs.functions import SUPPLIED, JobFunction, job
 from pgsquehub.jobs.hooks import Diagnostics, Event
 from pgsquehub.jobs.job import Job
 from pgsquehub.jobs.limits import Limit
@@ -31,6 +32,7 @@ from pgsquehub.jobs.trees import Batch, Chain
 from pgsquehub.worker.worker import Worker
 
 __all__ = [
+    "SUPPLIED",
     "AsyncComposition",
     "AsyncQueue",
     "Batch",
@@ -49,6 +51,7 @@ __all__ = [
     "JobCancelled",
     "JobContext",
     "JobFailed",
+    "JobFunction",
     "JobTimeout",
     "Limit",
     "Queue",
@@ -65,4 +68,5 @@ __all__ = [
     "WaitTimeout",
     "Worker",
     "WorkerLost",
+    "job",
 ]
