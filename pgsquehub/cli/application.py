@@ -22,18 +22,27 @@ def module_name(app: str) -> str:
 
 
 def load_queue(app: str) -> BaseQueue:
-    """APP is `module` or `module:queue`. A module with no queue gets one from the environment."""
-    name, attribute = module_name(app), app.partition(":")[2].strip()
-    module = _import(name)
+    """APP is `module` or `module:queue`. A module with no queue gets Django's, or the environment's."""
+    found = _queue_of(_import(module_name(app)), app.partition(":")[2].strip())
+    if (django_apps := sys.modules.get("django.apps")) and django_apps.apps.ready:
+        from pgsquehub.integrations.django.starting import project_queue
+
+        return project_queue(found)
+    return found or Queue()
+
+
+def _queue_of(module: ModuleType, attribute: str) -> BaseQueue | None:
+    found = _queues_in(module)
     if attribute:
         queue = getattr(module, attribute, None)
         if not isinstance(queue, BaseQueue):
-            raise ConfigurationError(f"{name} has no Queue named {attribute!r}.{_suggestion(module)}")
+            raise ConfigurationError(
+                f"{module.__name__} has no Queue named {attribute!r}.{_suggestion(module)}"
+            )
         return queue
-    found = _queues_in(module)
     if "queue" not in found and len(set(found.values())) > 1:
-        raise ConfigurationError(f"{name} has several queues.{_suggestion(module)}")
-    return found.get("queue") or next(iter(found.values()), None) or Queue()
+        raise ConfigurationError(f"{module.__name__} has several queues.{_suggestion(module)}")
+    return found.get("queue") or next(iter(found.values()), None)
 
 
 def _queues_in(module: ModuleType) -> dict[str, BaseQueue]:
@@ -50,6 +59,7 @@ def _import(name: str) -> ModuleType:
     if not all(name.split(".")):
         raise ConfigurationError("APP is a module, such as shop.jobs, or shop.jobs:queue.")
     sys.path.insert(0, os.getcwd())
+    _set_up_django()
     try:
         return importlib.import_module(name)
     except Exception as error:
@@ -57,8 +67,21 @@ def _import(name: str) -> ModuleType:
             raise ConfigurationError(
                 f"There is no module {name!r}. Run this from the folder that holds it, or install it."
             ) from None
-        traceback.print_exception(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
-        raise ConfigurationError(f"{name} could not be imported: see the traceback above.") from None
+        raise _shown(error, f"{name} could not be imported") from None
+
+
+def _set_up_django() -> None:
+    if settings := os.environ.get("DJANGO_SETTINGS_MODULE", "").strip():
+        os.environ["DJANGO_SETTINGS_MODULE"] = settings
+        try:
+            importlib.import_module("django").setup()
+        except Exception as error:
+            raise _shown(error, f"Django could not start with DJANGO_SETTINGS_MODULE={settings}") from None
+
+
+def _shown(error: Exception, summary: str) -> ConfigurationError:
+    traceback.print_exception(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
+    return ConfigurationError(f"{summary}: see the traceback above.")
 
 
 def with_queue(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,0 +1,80 @@
+"""A backend for Django's Tasks framework, which came with Django 6."""
+
+from datetime import UTC, datetime
+from typing import Any, ParamSpec, TypeVar, cast
+
+from django.apps import apps
+from django.core import checks
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
+from django.tasks import Task, TaskResult, TaskResultStatus
+from django.tasks.backends.base import BaseTaskBackend
+from django.tasks.signals import task_enqueued
+from django.utils import timezone
+from django.utils.json import normalize_json
+
+from pgsquehub.integrations.django.apps import PgsquehubConfig
+from pgsquehub.integrations.django.calls import Run, declare
+from pgsquehub.integrations.django.queues import database_alias, database_url, get_queue
+from pgsquehub.integrations.django.results import result_of
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_OPTIONS = ("tries", "backoff", "timeout")
+
+
+class TaskBackend(BaseTaskBackend):
+    """Stores tasks through Django's own connection: one enqueued in `atomic()` exists if that commits."""
+
+    supports_async_task = True
+    supports_defer = True
+    supports_get_result = True
+    supports_priority = True
+
+    def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        super().__init__(alias, params)
+        if strays := self.options.keys() - _OPTIONS:
+            raise ImproperlyConfigured(
+                f"TASKS[{alias!r}] has no option {min(strays)!r}; there are {', '.join(_OPTIONS)}."
+            )
+
+    def validate_task(self, task: "Task[..., Any]") -> None:
+        super().validate_task(task)
+        declare(task)  # Django calls this as each task is defined
+
+    def enqueue(self, task: "Task[P, R]", args: Any, kwargs: Any) -> "TaskResult[P, R]":
+        super().validate_task(task)
+        due = task.run_after and _in_utc(task.run_after)
+        call = declare(task)(
+            args=cast(list[Any], normalize_json(args)),
+            kwargs=cast(dict[str, Any], normalize_json(kwargs)),
+            backend=self.alias,
+            queue_name=task.queue_name,
+            priority=int(task.priority),
+            run_after=due,
+            enqueued_at=timezone.now(),
+        )
+        options = {"queue": call.queue_name, "priority": call.priority, "at": due, **self.options}
+        job_id = get_queue().dispatch(
+            call, connection="database", within=connections[database_alias()], **options
+        )
+        result = Run(task.module_path, call).describe(job_id, TaskResultStatus.READY)
+        task_enqueued.send(type(self), task_result=result)
+        return cast("TaskResult[P, R]", result)
+
+    def get_result(self, result_id: str) -> "TaskResult[..., Any]":
+        return result_of(result_id)
+
+    def check(self, **others: Any) -> list[checks.CheckMessage]:
+        missing = []
+        if not apps.is_installed(PgsquehubConfig.name):
+            missing.append(f"{PgsquehubConfig.name!r} in INSTALLED_APPS")
+        if database_url() is None:
+            missing.append(f"DATABASES[{database_alias()!r}] to be PostgreSQL")
+        return [checks.Error(f"TASKS[{self.alias!r}] needs {what}.", id="pgsquehub.E001") for what in missing]
+
+
+def _in_utc(moment: datetime) -> datetime:
+    """With USE_TZ off, a naive time is in the project's time zone."""
+    return (moment if timezone.is_aware(moment) else timezone.make_aware(moment)).astimezone(UTC)

@@ -1,0 +1,28 @@
+"""What the command line does for a Django project, once that is set up and APP is imported."""
+
+import sys
+
+from django.apps import apps
+from django.db import connections
+from django.utils.module_loading import autodiscover_modules
+
+from pgsquehub.client.core import BaseQueue
+from pgsquehub.client.queues import Queue
+from pgsquehub.integrations.django.apps import PgsquehubConfig
+from pgsquehub.integrations.django.queues import get_queue
+from pgsquehub.integrations.django.recycling import recycle_connections
+
+
+def project_queue(found: BaseQueue | None) -> BaseQueue:
+    """APP's own queue, if it has one, or else the project's."""
+    is_installed = apps.is_installed(PgsquehubConfig.name)
+    if is_installed:
+        autodiscover_modules("tasks")
+        if "django.tasks" in sys.modules:
+            from pgsquehub.integrations.django.calls import discover
+
+            discover()
+    connections.close_all()  # any that imports opened; no handler runs on this thread
+    queue = found or (get_queue() if is_installed else Queue())
+    recycle_connections(queue)
+    return queue
