@@ -142,22 +142,20 @@ def test_every_call_stays_flat_among_half_a_million_other_jobs(db):
 
 
 def test_reserving_and_renewing_are_hot_updates(db):
-    db.rows("select pgsquehub.dispatch('Plain') from generate_series(1, 200)")
+    db.rows("select pgsquehub.dispatch('Plain') from generate_series(1, 320)")
+    counts = "select n_tup_upd, n_tup_hot_upd from pg_stat_xact_user_tables where relname = 'queue_jobs'"
 
-    def updates_by(call):
-        counts = "select n_tup_upd, n_tup_hot_upd from pg_stat_xact_user_tables where relname = 'queue_jobs'"
+    def updates_by(call, *arguments, **named):
         with db.connection.transaction():
-            [before], answer, [after] = db.rows(counts), call(), db.rows(counts)
-        return answer, (after[0] - before[0], after[1] - before[1])
+            [before], answer, [after] = db.rows(counts), call(*arguments, **named), db.rows(counts)
+        return answer, (after.n_tup_upd - before.n_tup_upd, after.n_tup_hot_upd - before.n_tup_hot_upd)
 
-    jobs, (updates, hot) = updates_by(lambda: db.exchange(200).jobs)
-    assert updates == 200
-    assert hot >= 160  # a reserved row is a little longer, so the last of a page may not fit
-
-    db.dispatch("Alone", queue="other")
-    db.rows("delete from pgsquehub.queue_jobs where id = any (%s)", [[job.id for job in jobs]])
-    job = db.take("other")
-    assert updates_by(lambda: db.renew(job.id, job.token)) == (True, (1, 1))
+    jobs = []
+    for _ in range(20):
+        reply, updates = updates_by(db.exchange, 16, acks=jobs)
+        jobs = reply.jobs
+        assert updates == (16, 16)
+    assert updates_by(db.renew, jobs[-1].id, jobs[-1].token) == (True, (1, 1))
 
 
 @pytest.mark.parametrize("kind", ["batch", "chain"])
