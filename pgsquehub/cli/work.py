@@ -1,17 +1,15 @@
 """`pgsquehub work` and `drain`."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
 import click
 
+from pgsquehub.cli import observing
 from pgsquehub.cli.application import load_queue, module_name
-from pgsquehub.worker.process import ProcessWorker, replace_process
 
 _POSITIVE = click.FloatRange(min=0, min_open=True)
 _COUNT = click.IntRange(min=1)
-_LEVELS = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
 
 
 def _split_queues(ctx: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str]:
@@ -44,6 +42,7 @@ def _worker_options(concurrency: int, claim: int | None, lease: int) -> Callable
             callback=_split_queues,
         ),
         option("--concurrency", _COUNT, concurrency, "Jobs to run at once."),
+        option("--processes", _COUNT, None, "Supervise this many worker processes, and replace them."),
         option("--claim", _COUNT, claim, "Jobs to hold at once, if more than are run."),
         option("--transactions", _COUNT, 10, "Connections for handlers that ask for a transaction."),
         option("--tries", _COUNT, 3, "For jobs that set none."),
@@ -62,7 +61,6 @@ def _worker_options(concurrency: int, claim: int | None, lease: int) -> Callable
         option("--max-jobs", _COUNT, None, "Exit after this many jobs."),
         option("--max-time", _POSITIVE, None, "Start no job after this long, and exit."),
         option("--memory", _COUNT, None, "Exit once the process holds this many megabytes."),
-        option("--log-level", _LEVELS, "info", "At debug, every job gets a line."),
     ]
 
     def decorate(command: Any) -> Any:
@@ -76,6 +74,7 @@ def _worker_options(concurrency: int, claim: int | None, lease: int) -> Callable
 @click.command()
 @_worker_options(concurrency=10, claim=None, lease=60)
 @click.option("--stop-when-empty", is_flag=True, help="Exit when nothing is due.")
+@observing.options
 def work(**options: Any) -> None:
     """Run jobs until stopped.
 
@@ -86,6 +85,7 @@ def work(**options: Any) -> None:
 
 @click.command()
 @_worker_options(concurrency=1, claim=20, lease=900)
+@observing.options
 def drain(**options: Any) -> None:
     """Run the jobs that are due, and exit. For cron.
 
@@ -94,10 +94,37 @@ def drain(**options: Any) -> None:
     _run(stop_when_empty=True, **options)
 
 
-def _run(app: str, queue: list[str], log_level: str, **options: Any) -> None:
-    loaded = load_queue(app)
-    # After the import, and so without effect if the application has set logging up itself.
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level=logging.INFO)
-    logging.getLogger("pgsquehub").setLevel(log_level.upper())
-    if ProcessWorker(loaded, queue, application=module_name(app), **options).run() == "stuck":
-        replace_process()
+def _run(
+    app: str, queue: list[str], processes: int | None, observation: observing.Observation, **options: Any
+) -> None:
+    from pgsquehub.worker.launch import Launch
+    from pgsquehub.worker.process import ProcessWorker
+    from pgsquehub.worker.settings import WorkerSettings
+    from pgsquehub.worker.supervised import Supervised
+    from pgsquehub.worker.supervisor import Supervisor
+
+    if processes and options["once"]:
+        raise click.UsageError("--once runs one job, so it takes no --processes.")
+    launch = Launch()
+    options |= launch.inherited.options
+    settings = WorkerSettings(queue, **options)
+
+    def run_worker(supervised: Supervised | None = None) -> None:
+        worker = ProcessWorker(launch, load_queue(app), queue, application=module_name(app), **options)
+        observation.set_up_logging()
+        if supervised:
+            supervised.attach(worker)
+        with observation.watching(worker):
+            worker.run()
+
+    if launch.inherited.lifeline is not None:
+        supervised = Supervised(launch.inherited.lifeline)
+        with supervised.reporting_errors():
+            run_worker(supervised)
+        return
+    with observation.serving(lambda: load_queue(app), options["connection"], settings.queues):
+        if processes:
+            observation.set_up_logging()
+            Supervisor(launch, processes, settings).run()
+        else:
+            run_worker()

@@ -19,11 +19,20 @@ logger = logging.getLogger("pgsquehub.worker")
 _MEMBER_INTERVAL = 0.5  # renewing is also how a running member hears of a cancel
 
 
+def settle_apart(session: Session, ended: list[Attempt]) -> None:
+    """For when there is no feed to do it."""
+    try:
+        session.run(operations.exchange(Exchange(*settlement_of(ended), [], 0, 1, 0, 0)))
+    except StoreError as error:
+        logger.warning("%r will be run again when the lease expires: %s", ended, error)
+
+
 class LeaseKeeper:
     def __init__(self, feed: Feed, lease: float, crash: Callable[[BaseException], None]) -> None:
         self._feed = feed
         self._lease = lease
         self._crash = crash
+        self.is_failing = False
         self._released = threading.Event()
         self._stragglers: list[Attempt] = []
         threading.Thread(target=self._run, name="pgsquehub-leases", daemon=True).start()
@@ -56,13 +65,16 @@ class LeaseKeeper:
             >= (min(interval, _MEMBER_INTERVAL) if attempt.context.composition_id else interval)
         }
         if not due:
+            self.is_failing = False
             return
         tokens = [attempt.reservation.token for attempt in due.values()]
         try:
             renewed = session.run(operations.renew(list(due), tokens, self._lease))
         except StoreError as error:
             logger.debug("Leases were not renewed: %s", error)  # the feed reports outages
+            self.is_failing = True
             return
+        self.is_failing = False
         for attempt in due.values():
             attempt.renewed_at = now
         for job_id in renewed.cancelled:
@@ -72,8 +84,5 @@ class LeaseKeeper:
 
     def _settle_stragglers(self, session: Session) -> None:
         if ended := [attempt for attempt in self._stragglers if attempt.ended]:
-            try:
-                session.run(operations.exchange(Exchange(*settlement_of(ended), [], 0, self._lease, 0, 0)))
-            except StoreError as error:
-                logger.warning("%r will be run again when the lease expires: %s", ended, error)
+            settle_apart(session, ended)
             self._stragglers = [attempt for attempt in self._stragglers if attempt not in ended]

@@ -1,6 +1,7 @@
 """The worker's slots: starts attempts as they come free, times them out, and passes their outcomes on."""
 
 import asyncio
+import contextvars
 import logging
 import sys
 import time
@@ -48,6 +49,9 @@ class Runner:
         self.stuck: set[Attempt] = set()
         self.recovering: Attempt | None = None
         self.started = 0
+        self.has_abandoned = False
+        # Each task gets a copy, or it would inherit from the job whose end made room for it.
+        self._context = contextvars.copy_context()
         if sys.version_info >= (3, 12):
             # A handler that never has to wait then costs no turn of the loop.
             self._create_task = partial(asyncio.Task, loop=self._loop, eager_start=True)
@@ -92,15 +96,17 @@ class Runner:
         """Settle what is still running. Only for a process that is about to end, and end them with it."""
         for attempt in list(self.running):
             self.running.remove(attempt)
-            attempt.handed_back = True
-            if attempt.ended:
-                self._pass_on(attempt, attempt.outcome)
-            elif attempt.timed_out:
-                error = self.policy.timeout_error(attempt)
-                # The pause lets this process go before the retry starts.
-                self._pass_on(attempt, self.policy.after_error(attempt, error, least_delay=1.0))
-            else:
-                self._pass_on(attempt, hand_back(attempt))
+            self.has_abandoned = True
+            self._pass_on(attempt, self.parting_outcome(attempt))
+
+    def parting_outcome(self, attempt: Attempt) -> Outcome | None:
+        attempt.handed_back = True
+        if attempt.ended:
+            return attempt.outcome
+        if attempt.timed_out:
+            # The pause lets this process go before the retry starts.
+            return self.policy.after_error(attempt, self.policy.timeout_error(attempt), least_delay=1.0)
+        return hand_back(attempt)
 
     def close(self) -> None:
         self._threads.close()
@@ -142,7 +148,7 @@ class Runner:
         if not attempt.job.__job__.is_async:
             self._threads.submit(attempt)
             return
-        task = self._create_task(self._handlers.arun(attempt))
+        task = self._create_task(self._handlers.arun(attempt), context=self._context.copy())
         if not attempt.ended:
             attempt.task = task
 

@@ -38,6 +38,7 @@ class Shift:
         self.runner = Runner(queue, settings, self.changed, self._stuck, self._crash)
         self.feeds = [Feed(self, store) for store in queue.connections.served(settings.connection)]
         self._tasks: list[asyncio.Task[None]] = []
+        self._keepers: dict[Feed, LeaseKeeper] = {}
         self._progress = asyncio.Event()
         self._error: BaseException | None = None
         self._grace_ends = math.inf
@@ -56,7 +57,7 @@ class Shift:
         logger.info("Working on %s (%s), %d at a time", queues, stores, self.settings.concurrency)
 
     async def run(self) -> StopReason:
-        keepers = {
+        self._keepers = {
             feed: LeaseKeeper(feed, self.settings.lease, self._crash_from_thread) for feed in self.feeds
         }
         for feed in self.feeds:
@@ -71,7 +72,7 @@ class Shift:
         finally:
             self.stop("requested")
             await self._wind_up()
-            for feed, keeper in keepers.items():
+            for feed, keeper in self._keepers.items():
                 keeper.release([attempt for attempt in self.runner.running if attempt.feed is feed])
             if timer:
                 timer.cancel()
@@ -79,11 +80,21 @@ class Shift:
         if self._error:
             raise self._error
         assert self.reason
-        logger.info("Stopped: %s. Jobs started: %d", self.reason, self.runner.started)
+        self.say_why_it_stopped()
         return self.reason
+
+    def say_why_it_stopped(self) -> None:
+        logger.info("Stopped: %s. Jobs started: %d", self.reason, self.runner.started)
+
+    @property
+    def is_in_touch(self) -> bool:
+        """With every store. With no slot free a feed makes no calls, and only its keeper sees an outage."""
+        return not any(feed.failing_since or keeper.is_failing for feed, keeper in self._keepers.items())
 
     def stop(self, reason: StopReason, grace: float = math.inf) -> None:
         """Reserve no more, and give the running jobs `grace` seconds."""
+        if reason == "signal" and self.reason != reason and self.runner.running:
+            logger.info("Stopping: running jobs have %g s to finish. A second signal stops at once", grace)
         if self.reason is None or reason == "signal":
             self.reason = reason
         self._grace_ends = min(self._grace_ends, time.monotonic() + grace)

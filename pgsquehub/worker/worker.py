@@ -1,16 +1,15 @@
 """The worker, as applications see it."""
 
 import asyncio
-import signal
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Self, Unpack
 
 from pgsquehub.client.core import BaseQueue
 from pgsquehub.errors import InvalidArgument
 from pgsquehub.worker.settings import StopReason, WorkerOptions, WorkerSettings
 from pgsquehub.worker.shift import Shift
+from pgsquehub.worker.signals import stop_signals
 
 
 class Worker:
@@ -29,15 +28,22 @@ class Worker:
         self.queue = queue
         self.settings = WorkerSettings(queues, **options)
         self.reason: StopReason | None = None  # why it last stopped
-        self._running: tuple[asyncio.AbstractEventLoop, Shift] | None = None
+        self.running: tuple[asyncio.AbstractEventLoop, Shift] | None = None
         self._asked_to_stop: tuple[StopReason, float] | None = None
 
     def run(self) -> StopReason:
         """Work until stopped, on a loop of its own. In the main thread, SIGTERM and SIGINT stop it."""
         import uvloop
 
-        with self._stopping_on_signals():
-            return uvloop.run(self._run_and_close())
+        with stop_signals(self.on_signal), asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+            loop = runner.get_loop()
+            task = loop.create_task(self._run_and_close())
+            task.add_done_callback(lambda _: loop.stop())
+            while not task.done():
+                # From a task that a handler started, these two stop the loop before they reach the handler.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    loop.run_forever()
+            return task.result()
 
     async def arun(self) -> StopReason:
         """Work until stopped, on the running loop."""
@@ -45,7 +51,7 @@ class Worker:
 
     def stop(self) -> None:
         """Reserve no more, and give running jobs the grace to finish. Safe from any thread."""
-        self._stop("requested", self.settings.grace)
+        self.stop_for("requested", self.settings.grace)
 
     async def __aenter__(self) -> Self:
         self._task = asyncio.create_task(self._finish(await self._start()))
@@ -66,7 +72,7 @@ class Worker:
     async def _start(self) -> Shift:
         shift = Shift(self.queue, self.settings, self.owns_process)
         await shift.start()
-        self._running = asyncio.get_running_loop(), shift
+        self.running = asyncio.get_running_loop(), shift
         if self._asked_to_stop:
             shift.stop(*self._asked_to_stop)
         return shift
@@ -76,30 +82,13 @@ class Worker:
             self.reason = await shift.run()
             return self.reason
         finally:
-            self._running = self._asked_to_stop = None
+            self.running = self._asked_to_stop = None
 
-    def _stop(self, reason: StopReason, grace: float) -> None:
+    def stop_for(self, reason: StopReason, grace: float) -> None:
         self._asked_to_stop = reason, grace
-        if running := self._running:
+        if running := self.running:
             with suppress(RuntimeError):  # it has just stopped by itself
                 running[0].call_soon_threadsafe(running[1].stop, reason, grace)
 
-    def _on_signal(self, is_repeated: bool) -> None:
-        self._stop("signal", 0 if is_repeated else self.settings.grace)
-
-    @contextmanager
-    def _stopping_on_signals(self) -> Iterator[None]:
-        received: list[int] = []
-
-        def handle(number: int, frame: object) -> None:
-            received.append(number)
-            self._on_signal(len(received) > 1)
-
-        is_main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
-        previous = {number: signal.signal(number, handle) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+    def on_signal(self, is_repeated: bool) -> None:
+        self.stop_for("signal", 0 if is_repeated else self.settings.grace)
