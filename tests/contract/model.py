@@ -1,0 +1,156 @@
+"""What a store should do, in the plainest terms. It shares no code with either of them."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+
+@dataclass(eq=False)
+class ModelJob:
+    label: int
+    queue: str
+    priority: int = 0
+    limit: int | None = None  # a concurrency, which is also its key
+    unique: str | None = None
+    composition: "ModelComposition | None" = None
+    id: int | None = None  # a member's is learnt when it is first reserved
+    # dormant, delayed, ready, reserved or expired; then succeeded, failed or cancelled
+    state: str = "dormant"
+    due: int = 0
+    attempts: int = 0
+    token: int | None = None
+
+    @property
+    def place(self):
+        return -self.priority, self.due
+
+    @property
+    def is_doomed(self):
+        return self.composition is not None and self.composition.state == "cancelling"
+
+
+@dataclass(eq=False)
+class ModelGroup:
+    kind: str
+    members: list
+
+
+def leaves(node):
+    return (
+        [node] if isinstance(node, ModelJob) else [job for member in node.members for job in leaves(member)]
+    )
+
+
+@dataclass(eq=False)
+class ModelComposition:
+    root: ModelGroup
+    follow_ups: dict[str, ModelJob]
+    state: str = "active"
+
+    @property
+    def counts(self):
+        states = Counter(job.state for job in leaves(self.root))
+        return states["succeeded"], states["failed"], states["cancelled"]
+
+    @property
+    def finished(self):
+        return self.state not in ("active", "cancelling")
+
+
+@dataclass
+class Model:
+    jobs: dict[int, ModelJob] = field(default_factory=dict)  # those in a queue, by label
+    failed: list[ModelJob] = field(default_factory=list)
+    paused: set[str] = field(default_factory=set)
+    clock: int = 0  # jobs that fall due in the same step may start in any order
+
+    def in_state(self, *states, queue=None):
+        return [job for job in self.jobs.values() if job.state in states and queue in (None, job.queue)]
+
+    def holder_of(self, key):
+        return next((job for job in self.jobs.values() if key and job.unique == key), None)
+
+    def start(self, job, state="ready"):
+        job.state, job.due, job.token = state, self.clock, None
+        self.jobs[job.label] = job
+
+    def compose(self, composition):
+        for job in leaves(composition.root):
+            job.composition = composition
+        self._advance(composition)
+
+    def available(self, queue):
+        """What a reservation without bound would take, in order."""
+        if queue in self.paused:
+            return []
+        slots = Counter(job.limit for job in self.in_state("reserved", "expired"))
+        taken = []
+        for job in sorted(self.in_state("ready", "expired", queue=queue), key=lambda job: job.place):
+            if job.state == "ready" and job.limit:
+                if slots[job.limit] == job.limit:
+                    continue
+                slots[job.limit] += 1
+            if not job.is_doomed:
+                taken.append(job)
+        return taken
+
+    def release(self, job, delayed, refund):
+        if job.is_doomed:
+            return self.end(job, "cancelled")
+        job.state, job.token = "delayed" if delayed else "ready", None
+        job.attempts -= refund
+
+    def end(self, job, state):
+        del self.jobs[job.label]
+        job.state, job.token = state, None
+        if state == "failed":
+            self.failed.append(job)
+        if job.composition:
+            self._advance(job.composition)
+
+    def cancel(self, composition):
+        if composition.finished:
+            return False
+        composition.state = "cancelling"
+        for job in leaves(composition.root):
+            if job.state in ("dormant", "delayed", "ready", "expired"):
+                self.jobs.pop(job.label, None)
+                job.state, job.token = "cancelled", None
+        self._advance(composition)
+        return True
+
+    def retry(self, record):
+        self.failed.remove(record)
+        key = None if self.holder_of(record.unique) else record.unique
+        self.start(job := ModelJob(record.label, record.queue, record.priority, record.limit, key))
+        return job
+
+    def _advance(self, composition):
+        succeeded = self._run(composition.root)
+        if succeeded is None:
+            return
+        if succeeded and composition.state == "active":
+            composition.state, follow_up = "completed", "on_success"
+        elif composition.state == "cancelling" or not composition.counts[1]:
+            composition.state, follow_up = "cancelled", None
+        else:
+            state = "failed" if composition.root.kind == "chain" else "completed_with_failures"
+            composition.state, follow_up = state, "on_failure"
+        for name in composition.follow_ups.keys() & {follow_up, "on_finish"}:
+            self.start(composition.follow_ups[name])
+
+    def _run(self, node):
+        """Starts what may start. Gives whether the node succeeded, or None while it has not ended."""
+        if isinstance(node, ModelJob):
+            if node.state == "dormant":
+                self.start(node)
+            return {"succeeded": True, "failed": False, "cancelled": False}.get(node.state)
+        if node.kind == "batch":
+            endings = [self._run(member) for member in node.members]
+            return None if None in endings else all(endings)
+        for member in node.members:
+            if (ending := self._run(member)) is False:
+                for job in leaves(node):
+                    job.state = "cancelled" if job.state == "dormant" else job.state
+            if not ending:
+                return ending
+        return True

@@ -1,0 +1,46 @@
+"""Looks at, and empties, what lies under a queue."""
+
+import psycopg
+import redis
+
+# In an order that deletes rows before those they refer to.
+_TABLES = [
+    f"pgsquehub.queue_{name}"
+    for name in (
+        *("composition_items", "compositions", "jobs", "failed_jobs"),
+        *("results", "pauses", "schedules", "limit_starts"),
+    )
+]
+_READS = {
+    b"string": ["GET"],
+    b"hash": ["HGETALL"],
+    b"set": ["SMEMBERS"],
+    b"zset": ["ZRANGE", 0, -1],
+    b"list": ["LRANGE", 0, -1],
+}
+
+
+def empty_tables(url):
+    """Far quicker than a new database."""
+    with psycopg.connect(url) as connection:
+        connection.execute(";".join(f"delete from {table}" for table in _TABLES))
+
+
+def dump_database(url):
+    with psycopg.connect(url) as connection:
+        return repr([connection.execute(f"select t::text from {table} t").fetchall() for table in _TABLES])
+
+
+def dump_redis(url):
+    with redis.Redis.from_url(url) as client:
+        reads = {key: _READS[client.type(key)] for key in client.scan_iter()}
+        return repr({key: client.execute_command(verb, key, *rest) for key, (verb, *rest) in reads.items()})
+
+
+def empty_redis(url):
+    with redis.Redis.from_url(url) as client:
+        client.flushall()
+
+
+EMPTY = {"database": empty_tables, "redis": empty_redis}
+DUMP = {"database": dump_database, "redis": dump_redis}
