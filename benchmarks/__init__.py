@@ -1,0 +1,1 @@
+"""Measures pgsquehub beside its peers. docs/benchmarks.md gives the method."""

@@ -1,0 +1,91 @@
+"""Runs a coroutine function in a fresh interpreter, on uvloop, with logging off."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+import traceback
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, Generic, Self, TypeVar
+
+import uvloop
+
+from benchmarks.systems.base import Unable
+
+T = TypeVar("T")
+Role = Callable[..., Coroutine[Any, Any, T]]
+
+spawning = multiprocessing.get_context("spawn")
+_LONGEST_CALL = 1800
+
+
+class ChildFailed(Exception):
+    pass
+
+
+class Child(Generic[T]):
+    """Leaving the `with` block kills the process, and any that it started."""
+
+    def __init__(self, role: Role[T], *arguments: object) -> None:
+        self._answers, sender = spawning.Pipe(duplex=False)
+        self._process = spawning.Process(target=_play, args=(sender, role, arguments))
+        self._process.start()
+        sender.close()
+        assert self._process.pid
+        self.pid = self._process.pid
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with suppress(ProcessLookupError):  # it has not made its group yet
+            os.killpg(self.pid, signal.SIGKILL)
+        self._process.kill()
+        self._process.join()
+        self._answers.close()
+
+    def result(self) -> T:
+        if not self._answers.poll(_LONGEST_CALL):
+            raise ChildFailed("no answer")
+        answer: T | Exception = self._answers.recv()
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    def check(self) -> None:
+        """Raises if a process that should go on for ever has ended."""
+        if self._answers.poll():
+            self.result()
+            raise ChildFailed("the worker stopped")
+
+
+def call(role: Role[T], *arguments: object) -> T:
+    with Child(role, *arguments) as child:
+        return child.result()
+
+
+def _play(sender: Connection, role: Role[Any], arguments: tuple[object, ...]) -> None:
+    async def answer() -> None:
+        try:
+            sender.send(await role(*arguments))
+        except Unable as reason:
+            sender.send(reason)
+        except Exception as error:
+            traceback.print_exc()
+            sender.send(ChildFailed(repr(error)))
+        signal.pause()  # until killed, which spares every system an orderly shutdown
+
+    os.setsid()
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    logging.disable()
+    uvloop.run(answer())
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os.killpg(os.getpid(), signal.SIGKILL)

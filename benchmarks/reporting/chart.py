@@ -1,0 +1,40 @@
+"""The headline rows as one SVG, in mid tones that read on a light or a dark page."""
+
+from benchmarks.reporting.rows import AGAINST_PEERS, Row
+from benchmarks.reporting.tables import number
+from benchmarks.results import Results
+from benchmarks.systems import SYSTEMS
+from benchmarks.workloads.catalogue import POSTGRES
+
+_PANELS = ("drain-16", "drain-sync", "dispatch-many", "dispatch-async")
+_WIDTH, _HEIGHT, _LABELS, _LONGEST_BAR, _LINE = 430, 180, 105, 240, 22
+_OURS, _PEERS, _TEXT = "#2f81f7", "#8c959f", "#737d88"
+
+
+def draw(results: Results) -> str:
+    rows = [row for row in AGAINST_PEERS["PostgreSQL"] if row.workload in _PANELS]
+    panels = "".join(
+        f'<g transform="translate({place % 2 * _WIDTH} {place // 2 * _HEIGHT})">{_panel(results, row)}</g>\n'
+        for place, row in enumerate(rows)
+    )
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {2 * _WIDTH} {2 * _HEIGHT}" role="img" '
+        f'font-family="system-ui, sans-serif" font-size="14" fill="{_TEXT}">\n'
+        f"<title>Jobs a second on PostgreSQL: pgsquehub and its peers</title>\n{panels}</svg>\n"
+    )
+
+
+def _panel(results: Results, row: Row) -> str:
+    rates = {name: rate for name in POSTGRES if (rate := results.median(row.workload, name, row.figure))}
+    shapes = f'<text x="{_LABELS}" y="18" font-weight="600">{row.title} ({row.unit})</text>\n'
+    for place, name in enumerate(sorted(rates, key=rates.__getitem__, reverse=True)):
+        top, length = 30 + place * _LINE, max(_LONGEST_BAR * rates[name] / max(rates.values()), 1)
+        is_peer = SYSTEMS[name].is_peer
+        style = "" if is_peer else f' fill="{_OURS}" font-weight="600"'
+        shapes += (
+            f'<g{style}><text x="{_LABELS - 8}" y="{top + 13}" text-anchor="end">{SYSTEMS[name].label}</text>'
+            f'<rect x="{_LABELS}" y="{top}" width="{length:.1f}" height="16" rx="2" '
+            f'fill="{_PEERS if is_peer else _OURS}"/>'
+            f'<text x="{_LABELS + length + 6:.1f}" y="{top + 13}">{number(rates[name])}</text></g>\n'
+        )
+    return shapes

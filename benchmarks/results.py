@@ -1,0 +1,50 @@
+"""The figures as a JSON file. A run replaces what it measured, and keeps the rest."""
+
+import os
+import platform
+import re
+import statistics
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import psutil
+
+
+class Measured(msgspec.Struct, omit_defaults=True):
+    preset: str
+    rounds: list[dict[str, float]] = []
+    unable: str | None = None  # why it cannot take part
+    error: str | None = None
+
+
+class Results(msgspec.Struct):
+    environment: dict[str, str] = {}
+    versions: dict[str, str] = {}
+    presets: dict[str, dict[str, float]] = {}
+    workloads: dict[str, dict[str, Measured]] = {}
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else cls()
+
+    def write(self, path: Path) -> None:
+        path.write_bytes(msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n")
+
+    def find(self, workload: str, system: str) -> Measured | None:
+        return self.workloads.get(workload, {}).get(system)
+
+    def median(self, workload: str, system: str, figure: str) -> float | None:
+        measured = self.find(workload, system)
+        values = [found[figure] for found in measured.rounds if figure in found] if measured else []
+        return statistics.median(values) if values else None
+
+
+def describe_machine() -> dict[str, str]:
+    details = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", details.read_text()) if details.exists() else None
+    memory = psutil.virtual_memory().total / 2**30
+    return {
+        "Machine": f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}, {memory:.0f} GB",
+        "Python": f"{platform.python_version()} on {platform.system()}",
+    }

@@ -1,0 +1,55 @@
+"""Runs workloads round by round, with the systems taking turns."""
+
+import sys
+import time
+from collections.abc import Callable, Collection
+
+from benchmarks.lab import Lab, Trial
+from benchmarks.results import Measured, Results, describe_machine
+from benchmarks.sizes import Sizes
+from benchmarks.systems import SYSTEMS
+from benchmarks.systems.base import Unable
+from benchmarks.workloads.catalogue import WORKLOADS
+
+
+def run(
+    results: Results,
+    workloads: Collection[str],
+    systems: Collection[str],
+    preset: str,
+    sizes: Sizes,
+    save: Callable[[], None],
+) -> bool:
+    """Gives whether every trial ended without an error."""
+    results.environment |= describe_machine()
+    results.presets[preset] = vars(sizes)
+    sound = True
+    with Lab() as lab:
+        for key in workloads:
+            workload = WORKLOADS[key]
+            names = [name for name in workload.systems if name in systems]
+            for turn in range(sizes.headline_rounds if workload.is_headline else sizes.rounds):
+                for name in reversed(names) if turn % 2 else names:
+                    by_system = results.workloads.setdefault(key, {})
+                    if turn == 0:
+                        by_system[name] = Measured(preset)
+                    sound &= _try(key, Trial(lab, name, sizes), by_system[name], results)
+                    results.environment |= {kind: store.describe() for kind, store in lab.stores.items()}
+                    save()
+    return sound
+
+
+def _try(key: str, trial: Trial, measured: Measured, results: Results) -> bool:
+    began, entry = time.monotonic(), SYSTEMS[trial.name]
+    try:
+        results.versions[entry.package] = entry.version()
+        figures = {name: float(f"{value:.6g}") for name, value in WORKLOADS[key].run(trial).items()}
+        measured.rounds.append(figures)
+        outcome = ", ".join(f"{name} {value:g}" for name, value in list(figures.items())[:8])
+    except Unable as reason:
+        outcome = measured.unable = str(reason)
+    except Exception as error:  # one system's trouble must not cost the others their figures
+        measured.error = f"{type(error).__name__}: {error}"
+        outcome = f"FAILED {measured.error}"
+    print(f"{key:16}{trial.name:16}{time.monotonic() - began:6.1f} s  {outcome}", file=sys.stderr)
+    return measured.error is None

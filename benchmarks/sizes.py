@@ -1,0 +1,67 @@
+"""How much work each measurement does."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Sizes:
+    headline_rounds: int = 5
+    rounds: int = 3
+    jobs: int = 50_000
+    large_payload_jobs: int = 20_000
+    drain_seconds: float = 20  # a drain that takes longer is cut short
+    dispatch_seconds: float = 3
+    held_jobs: int = 300_000
+    long_seconds: float = 120  # the limit for the drains that are meant to finish
+    held_seconds: float = 120
+    latency_samples: int = 500
+    probes: int = 8
+    probe_seconds: float = 3
+    sustain_seconds: float = 300
+    workflows: int = 1000
+    chain_steps: int = 2000
+    large_batch: int = 100_000
+    memory_jobs: int = 1_000_000
+    idle_seconds: float = 20
+    growth_jobs: int = 5_000_000
+    call_repeats: int = 50
+
+
+FULL = Sizes()
+SHORT = replace(
+    FULL,
+    headline_rounds=3,
+    rounds=1,
+    large_payload_jobs=10_000,
+    drain_seconds=2,
+    dispatch_seconds=0.7,
+    long_seconds=60,
+    held_seconds=10,
+    latency_samples=100,
+    probes=6,
+    probe_seconds=1,
+    sustain_seconds=4,
+    idle_seconds=5,
+    call_repeats=15,
+)
+# Shows that everything works. Its figures mean nothing.
+SMOKE = replace(
+    SHORT,
+    headline_rounds=1,
+    jobs=400,
+    large_payload_jobs=100,
+    dispatch_seconds=0.1,
+    held_jobs=600,
+    latency_samples=5,
+    probes=1,
+    probe_seconds=0.3,
+    sustain_seconds=0.3,
+    workflows=5,
+    chain_steps=20,
+    large_batch=1000,
+    memory_jobs=5000,
+    idle_seconds=0.3,
+    growth_jobs=10_000,
+    call_repeats=2,
+)
+PRESETS = {"full": FULL, "short": SHORT, "smoke": SMOKE}

@@ -1,0 +1,126 @@
+"""The private servers. Each keeps loaded backlogs as templates, and gives every trial a fresh copy."""
+
+import itertools
+import shutil
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Protocol
+
+import psycopg
+import redis
+
+from benchmarks.systems.base import Unable
+from pgsquehub.embedded import PrivateServer
+from pgsquehub.embedded.tether import TetheredProcess
+
+POSTGRES_SETTINGS = {
+    "fsync": "on",
+    "synchronous_commit": "on",
+    "shared_buffers": "1GB",
+    "max_wal_size": "8GB",
+    "max_connections": 300,
+}
+# A rewrite of the log would copy the templates too, at the expense of whoever was running.
+REDIS_SETTINGS = {
+    "appendonly": "yes",
+    "appendfsync": "everysec",
+    "save": "",
+    "auto-aof-rewrite-percentage": 0,
+}
+
+
+class Store(Protocol):
+    def describe(self) -> str: ...
+
+    def make_template(self, fill: Callable[[str], object]) -> int:
+        """Calls `fill` with the URL of an empty database, and keeps the outcome."""
+
+    def copy(self, template: int) -> str:
+        """Replaces the last copy with a new one, and gives its URL."""
+
+
+def wait_for(condition: Callable[[], object], what: str, seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds:g} s for {what}")
+        time.sleep(0.002)
+
+
+class Postgres:
+    def __init__(self, folder: Path, cleanup: ExitStack) -> None:
+        self._server = cleanup.enter_context(PrivateServer(settings=POSTGRES_SETTINGS))
+        self._admin = cleanup.enter_context(psycopg.connect(self._server.url, autocommit=True))
+        self._numbers = itertools.count(1)
+
+    def describe(self) -> str:
+        return _described(self._admin.info.parameter_status("server_version"), POSTGRES_SETTINGS)
+
+    def make_template(self, fill: Callable[[str], object]) -> int:
+        number = next(self._numbers)
+        self._admin.execute(f"create database backlog_{number}")
+        fill(url := self._url(f"backlog_{number}"))
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute("vacuum analyze")
+        return number
+
+    def copy(self, template: int) -> str:
+        self._admin.execute("drop database if exists trial with (force)")
+        # This strategy ends with a checkpoint, so no trial pays for the writes of the one before.
+        self._admin.execute(f"create database trial template backlog_{template} strategy file_copy")
+        return self._url("trial")
+
+    def _url(self, database: str) -> str:
+        return f"postgresql:///{database}?host={self._server.cluster.sockets}&user=postgres"
+
+
+class Redis:
+    _COPY_ALL = "for _, key in ipairs(redis.call('keys', '*')) do redis.call('copy', key, key, 'db', 0) end"
+
+    def __init__(self, folder: Path, cleanup: ExitStack) -> None:
+        program = shutil.which("redis-server")
+        if not program:
+            raise Unable("redis-server is not installed")
+        with socket.create_server(("127.0.0.1", 0)) as placeholder:
+            self._port = placeholder.getsockname()[1]
+        settings = {
+            "bind": "127.0.0.1",
+            "port": self._port,
+            "dir": folder,
+            "databases": 100,
+            **REDIS_SETTINGS,
+        }
+        flags = [str(part) for name, value in settings.items() for part in (f"--{name}", value)]
+        log = folder / "redis.log"
+        cleanup.callback(TetheredProcess([program, *flags], log, signal.SIGKILL).end, signal.SIGKILL)
+        wait_for(lambda: "Ready to accept" in log.read_text(), "Redis to start")
+        self._numbers = itertools.count(1)
+
+    def describe(self) -> str:
+        return _described(self._command(0, "info")["redis_version"], REDIS_SETTINGS)
+
+    def make_template(self, fill: Callable[[str], object]) -> int:
+        fill(self._url(number := next(self._numbers)))
+        return number
+
+    def copy(self, template: int) -> str:
+        self._command(0, "flushdb")
+        self._command(template, "eval", self._COPY_ALL, 0)
+        return self._url(0)
+
+    def _command(self, database: int, *words: object) -> Any:
+        with redis.Redis.from_url(self._url(database), socket_timeout=600) as client:
+            return client.execute_command(*words)
+
+    def _url(self, database: int) -> str:
+        return f"redis://127.0.0.1:{self._port}/{database}"
+
+
+def _described(version: object, settings: dict[str, Any]) -> str:
+    return f"{version}; " + ", ".join(
+        f"{name}={value if value != '' else 'none'}" for name, value in settings.items()
+    )

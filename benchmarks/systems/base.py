@@ -1,0 +1,139 @@
+"""The one interface behind which every system is measured."""
+
+import asyncio
+import base64
+import random
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Literal
+
+from benchmarks.handlers import Behaviour, Handler
+
+BULK = 1000  # jobs in one call of dispatch_many
+FAN_OUT = 20
+WORKFLOW_JOBS = FAN_OUT + 2
+TRIES = 3
+
+Shape = Literal["plain", "unique", "priorities", "limits", "batches", "one batch", "one chain"]
+
+
+class Unable(Exception):
+    """This system cannot take part in this row. The report says why."""
+
+
+def queue_names(count: int) -> list[str]:
+    return ["default", *(f"queue_{number}" for number in range(1, count))]
+
+
+def members_of(first: int) -> range:
+    """The jobs in the middle of a workflow. The last job's number follows theirs."""
+    return range(first + 1, first + 1 + FAN_OUT)
+
+
+@dataclass(frozen=True)
+class Backlog:
+    jobs: int
+    payload_bytes: int = 0
+    queues: int = 1
+    # Only pgsquehub is asked for these.
+    shape: Shape = "plain"
+    delayed: int = 0
+    failed: int = 0
+
+    @property
+    def text(self) -> str:
+        """Random, so that no store can compress it away."""
+        return base64.b64encode(random.Random(0).randbytes(self.payload_bytes * 3 // 4)).decode()
+
+
+@dataclass(frozen=True)
+class Work:
+    concurrency: int  # for each process, over all of its queues
+    behaviour: Behaviour = "no-op"
+    queues: int = 1
+    processes: int = 1
+
+    @property
+    def is_sync(self) -> bool:
+        return self.behaviour == "sync"
+
+    def awaitable(self, handler: Handler) -> Callable[[int], Awaitable[None]]:
+        """For a system that has only async handlers, and leaves blocking ones to `to_thread`."""
+        return partial(asyncio.to_thread, handler) if self.is_sync else handler
+
+
+class System:
+    """A job's payload is its `number` and a `text`, which is usually empty."""
+
+    NATIVE: Behaviour = "no-op"  # the kind of no-op handler that it runs by itself
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.url,)  # another process makes its own connections
+
+    async def install(self) -> None:
+        """Creates the tables."""
+
+    async def connect(self) -> None:
+        raise NotImplementedError
+
+    async def dispatch(self, number: int) -> None:
+        raise NotImplementedError
+
+    async def dispatch_many(self, numbers: range, text: str = "", queue: str = "default") -> None:
+        raise NotImplementedError
+
+    def blocking_dispatcher(self) -> Callable[[int], object]:
+        raise Unable("has no blocking client")
+
+    async def start_workflow(self, first: int) -> None:
+        """One job, then `members_of(first)` side by side, then one job."""
+        raise Unable("has no workflows")
+
+    async def work(self, work: Work, handler: Handler) -> None:
+        """Runs a worker for ever. A job that raises is tried again at once."""
+        raise NotImplementedError
+
+    def unsettled(self) -> int:
+        """How many jobs the store does not hold to have succeeded."""
+        raise NotImplementedError
+
+    async def load(self, backlog: Backlog) -> None:
+        text = backlog.text
+        for offset, queue in enumerate(queue_names(backlog.queues)):
+            numbers = range(offset, backlog.jobs, backlog.queues)
+            for start in range(0, len(numbers), BULK):
+                await self.dispatch_many(numbers[start : start + BULK], text, queue)
+
+    def close(self) -> None:
+        """Closes what `unsettled` opened."""
+        if "observer" in vars(self):
+            self.observer.close()
+
+    @cached_property
+    def observer(self) -> Any:
+        raise NotImplementedError
+
+
+class PostgresSystem(System):
+    UNSETTLED: str
+
+    @cached_property
+    def observer(self) -> Any:
+        import psycopg
+
+        return psycopg.connect(self.url, autocommit=True, options="-c jit=off")
+
+    def unsettled(self) -> int:
+        return int(self.observer.execute(self.UNSETTLED).fetchone()[0])
+
+
+class RedisSystem(System):
+    @cached_property
+    def observer(self) -> Any:
+        import redis
+
+        return redis.Redis.from_url(self.url)

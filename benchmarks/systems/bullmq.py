@@ -1,0 +1,78 @@
+"""BullMQ for Python, on either store."""
+
+import asyncio
+from functools import cache
+from typing import Any
+
+import bullmq
+
+from benchmarks.handlers import Handler
+from benchmarks.systems.base import (
+    TRIES,
+    PostgresSystem,
+    RedisSystem,
+    System,
+    Work,
+    members_of,
+    queue_names,
+)
+
+
+def _job(number: int, text: str = "", name: str = "numbered") -> dict[str, Any]:
+    options = {"attempts": TRIES, "removeOnComplete": True}
+    return {"name": name, "queueName": "default", "data": {"number": number, "text": text}, "opts": options}
+
+
+class BullMQ(System):
+    BACKEND: str
+
+    async def connect(self) -> None:
+        self.options = {"connection": self.url, "backend": self.BACKEND}
+        self.queue = cache(lambda name: bullmq.Queue(name, self.options))
+        self.flows = cache(lambda: bullmq.FlowProducer(self.options))
+
+    async def dispatch(self, number: int, name: str = "numbered") -> None:
+        job = _job(number)
+        await self.queue("default").add(name, job["data"], job["opts"])
+
+    async def dispatch_many(self, numbers: range, text: str = "", queue: str = "default") -> None:
+        await self.queue(queue).addBulk([_job(number, text) for number in numbers])
+
+    async def start_workflow(self, first: int) -> None:
+        # A flow is a tree, in which 20 jobs cannot wait for one. So the first job adds the rest.
+        await self.dispatch(first, "opener")
+
+    async def work(self, work: Work, handler: Handler) -> None:
+        run = work.awaitable(handler)
+
+        async def process(job: bullmq.Job, token: str) -> None:
+            await run(job.data["number"])
+            if job.name == "opener":
+                members = members_of(job.data["number"])
+                await self.flows().add({**_job(members.stop), "children": [*map(_job, members)]})
+
+        options = {**self.options, "concurrency": work.concurrency // work.queues, "autorun": False}
+        await asyncio.gather(
+            *(bullmq.Worker(queue, process, options).run() for queue in queue_names(work.queues))
+        )
+
+
+class OnPostgres(BullMQ, PostgresSystem):
+    BACKEND = "postgres"
+    UNSETTLED = "select count(*) from bullmq.job where state <> 'completed'"
+
+    async def install(self) -> None:
+        await self.connect()
+        await self.queue("default").getJobCounts()  # it migrates on first use
+
+
+class OnRedis(BullMQ, RedisSystem):
+    BACKEND = "redis"
+
+    def unsettled(self) -> int:
+        counts = self.observer.pipeline()
+        for state in ("wait", "active"):
+            counts.llen(f"bull:default:{state}")
+        for state in ("delayed", "failed", "waiting-children"):
+            counts.zcard(f"bull:default:{state}")
+        return sum(counts.execute())

@@ -1,0 +1,46 @@
+"""Dramatiq on Redis. It has only a blocking client, and no bulk dispatch."""
+
+import asyncio
+from collections.abc import Callable
+
+import dramatiq
+from dramatiq.brokers.redis import RedisBroker
+from dramatiq.middleware import AsyncIO
+
+from benchmarks.handlers import Handler
+from benchmarks.systems.base import RedisSystem, Work
+
+
+class Dramatiq(RedisSystem):
+    async def connect(self) -> None:
+        self.broker = RedisBroker(url=self.url)
+
+    async def dispatch(self, number: int) -> None:
+        self._send(number)
+
+    async def dispatch_many(self, numbers: range, text: str = "", queue: str = "default") -> None:
+        for number in numbers:
+            self._send(number, text, queue)
+
+    def blocking_dispatcher(self) -> Callable[[int], object]:
+        return self._send
+
+    async def work(self, work: Work, handler: Handler) -> None:
+        def blocking(number: int, text: str) -> None:
+            handler(number)
+
+        async def awaited(number: int, text: str) -> None:
+            await handler(number)
+
+        if not work.is_sync:
+            self.broker.add_middleware(AsyncIO())
+        dramatiq.actor(blocking if work.is_sync else awaited, actor_name="numbered", broker=self.broker)
+        self.broker.emit_after("process_boot")
+        dramatiq.Worker(self.broker, worker_threads=work.concurrency).start()
+        await asyncio.Event().wait()
+
+    def unsettled(self) -> int:
+        return int(self.observer.hlen("dramatiq:default.msgs"))
+
+    def _send(self, number: int, text: str = "", queue: str = "default") -> None:
+        self.broker.enqueue(dramatiq.Message(queue, "numbered", (number, text), {}, {}))

@@ -1,0 +1,54 @@
+"""pgqueuer on asyncpg. Its entrypoints stand in for queues."""
+
+from collections.abc import Callable
+
+import asyncpg
+import msgspec
+import psycopg
+from pgqueuer import Job, QueueManager
+from pgqueuer.db import AsyncpgDriver, SyncPsycopgDriver
+from pgqueuer.errors import RetryRequested
+from pgqueuer.queries import Queries, SyncQueries
+
+from benchmarks.handlers import Handler, PlannedFailure
+from benchmarks.systems.base import PostgresSystem, Work, queue_names
+
+
+def _payload(number: int, text: str = "") -> bytes:
+    return msgspec.json.encode({"number": number, "text": text})
+
+
+class PgQueuer(PostgresSystem):
+    UNSETTLED = "select count(*) from pgqueuer"
+
+    async def install(self) -> None:
+        await self.connect()
+        await self.queries.install()
+
+    async def connect(self) -> None:
+        self.queries = Queries(AsyncpgDriver(await asyncpg.connect(self.url)))
+
+    async def dispatch(self, number: int) -> None:
+        await self.queries.enqueue("default", _payload(number))
+
+    async def dispatch_many(self, numbers: range, text: str = "", queue: str = "default") -> None:
+        payloads = [_payload(number, text) for number in numbers]
+        await self.queries.enqueue([queue] * len(numbers), payloads, [0] * len(numbers))
+
+    def blocking_dispatcher(self) -> Callable[[int], object]:
+        queries = SyncQueries(SyncPsycopgDriver(psycopg.connect(self.url, autocommit=True)))
+        return lambda number: queries.enqueue("default", _payload(number))
+
+    async def work(self, work: Work, handler: Handler) -> None:
+        manager, run = QueueManager(self.queries), work.awaitable(handler)
+
+        async def handle(job: Job) -> None:
+            try:
+                await run(msgspec.json.decode(job.payload)["number"])
+            except PlannedFailure:
+                raise RetryRequested from None
+
+        for queue in queue_names(work.queues):
+            manager.entrypoint(queue)(handle)
+        # Its cap on jobs in flight cannot be as low as its batch size, so it runs without one.
+        await manager.run(batch_size=work.concurrency)

@@ -1,0 +1,131 @@
+"""pgsquehub, through its public interface."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+from benchmarks.handlers import Handler
+from benchmarks.systems.base import BULK, Backlog, PostgresSystem, System, Work, members_of, queue_names
+from pgsquehub import AsyncQueue, Batch, Job, Limit, Queue, Worker
+from pgsquehub.contract import operations
+from pgsquehub.contract.consuming import Exchange, Outcome
+
+RAISED_LIMITS: dict[str, Any] = {"max_composition_jobs": 1_000_000, "max_composition_bytes": 2**30}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "unique": {"unique": lambda job: f"job:{job.number}"},
+    "priorities": {"priority": lambda job: job.number % 10},
+    "limits": {"limit": lambda job: Limit(f"tenant:{job.number % 1000}", concurrency=2)},
+}
+
+
+def define_job(handler: Handler, is_sync: bool = False) -> Any:
+    """Once in a process. The name stays the same, so one backlog serves every kind of handler."""
+
+    class Numbered(Job, name="numbered"):
+        number: int
+        text: str = ""
+
+        if is_sync:
+
+            def handle(self) -> None:
+                handler(self.number)
+
+        else:
+
+            async def handle(self) -> None:
+                await handler(self.number)
+
+    return Numbered
+
+
+class Pgsquehub(System):
+    @cached_property
+    def job(self) -> Any:
+        """The class as a producer has it."""
+        return define_job(lambda number: None, is_sync=True)
+
+    async def connect(self) -> None:
+        self.queue = AsyncQueue(self.url, pool_size=32, **RAISED_LIMITS)
+
+    async def dispatch(self, number: int) -> None:
+        await self.queue.dispatch(self.job(number))
+
+    async def dispatch_many(self, numbers: range, text: str = "", queue: str = "default") -> None:
+        await self.queue.dispatch_many([self.job(number, text) for number in numbers], queue=queue)
+
+    def blocking_dispatcher(self) -> Callable[[int], object]:
+        queue = Queue(self.url)
+        return lambda number: queue.dispatch(self.job(number))
+
+    async def start_workflow(self, first: int) -> None:
+        members = members_of(first)
+        await self.queue.chain([self.job(first), Batch(map(self.job, members)), self.job(members.stop)])
+
+    async def work(self, work: Work, handler: Handler) -> None:
+        define_job(handler, work.is_sync)
+        await Worker(self.queue, queue_names(work.queues), **self.flags(work)).arun()
+
+    def flags(self, work: Work) -> dict[str, Any]:
+        return {"concurrency": work.concurrency, "backoff": 0}
+
+    async def load(self, backlog: Backlog) -> None:
+        await self._load_failed(backlog.failed)
+        for jobs in self._in_lists(backlog.delayed, 10 * BULK):
+            await self.queue.dispatch_many(jobs, delay=86_400)
+        match backlog.shape:
+            case "plain":
+                await super().load(backlog)
+            case "one chain":
+                await self.queue.chain(map(self.job, range(backlog.jobs)))
+            case "batches" | "one batch":
+                for jobs in self._in_lists(backlog.jobs, 100 if backlog.shape == "batches" else backlog.jobs):
+                    await self.queue.batch(jobs)
+            case shape:
+                for jobs in self._in_lists(backlog.jobs, BULK):
+                    await self.queue.dispatch_many(jobs, **_OPTIONS[shape])
+
+    async def _load_failed(self, count: int) -> None:
+        """Fails jobs as a worker would, without the cost of running them."""
+        for jobs in self._in_lists(count, BULK):
+            await self.queue.dispatch_many(jobs, queue="failing")
+            store = self.queue.connections.stores[0].executor
+            reply = await store.arun(operations.exchange(Exchange([], [], [], ["failing"], BULK, 60, 0, 0)))
+            error = {"error_type": "ValueError", "message": "planned", "traceback": "ValueError: planned"}
+            outcomes = [Outcome(job.id, job.token, "fail", **error) for job in reply.jobs]
+            await store.arun(operations.exchange(Exchange([], [], outcomes, ["failing"], 0, 60, 0, 0)))
+
+    def _in_lists(self, count: int, size: int) -> Iterator[list[Job]]:
+        for start in range(0, count, size):
+            yield [*map(self.job, range(start, min(start + size, count)))]
+
+
+class DefaultFlags(Pgsquehub):
+    def flags(self, work: Work) -> dict[str, Any]:
+        return {}
+
+
+class OnPostgres(Pgsquehub, PostgresSystem):
+    UNSETTLED = """select (select count(*) from pgsquehub.queue_jobs)
+        + (select count(*) from pgsquehub.queue_failed_jobs)"""
+
+    async def install(self) -> None:
+        from pgsquehub.migrations import upgrade
+
+        upgrade(self.url)
+
+
+class OnRedis(Pgsquehub):
+    @cached_property
+    def observer(self) -> Queue:
+        return Queue(self.url)
+
+    def unsettled(self) -> int:
+        return sum(row.ready + row.delayed + row.reserved + row.failed for row in self.observer.status())
+
+
+class DefaultsOnPostgres(DefaultFlags, OnPostgres):
+    pass
+
+
+class DefaultsOnRedis(DefaultFlags, OnRedis):
+    pass

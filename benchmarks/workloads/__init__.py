@@ -1,0 +1,1 @@
+"""The measurements. Each takes a `Trial` and gives figures by name."""

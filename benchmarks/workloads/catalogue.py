@@ -1,0 +1,61 @@
+"""Every workload by name, and who takes part in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from benchmarks.lab import Figures, Trial
+from benchmarks.systems.base import Work
+from benchmarks.workloads import draining, features, producing
+
+POSTGRES = ("pgsquehub", "pgqueuer", "awa", "oban", "procrastinate", "bullmq")
+REDIS = ("pgsquehub-redis", "dramatiq", "bullmq-redis")
+WITH_BARE = (*POSTGRES, "bare")
+OURS = ("pgsquehub", "pgsquehub-redis")
+DEFAULTS = ("defaults", "defaults-redis")
+
+
+@dataclass(frozen=True)
+class Workload:
+    run: Callable[[Trial], Figures]
+    systems: tuple[str, ...]
+    is_headline: bool = False  # gets more rounds
+
+
+def _drain(*work: object, shape: str = "plain", **more: int) -> Callable[[Trial], Figures]:
+    return partial(draining.plain, work=Work(*work, **more), shape=shape)
+
+
+WORKLOADS = {
+    "drain-16": Workload(_drain(16), (*WITH_BARE, *REDIS, *DEFAULTS), True),
+    "drain-100": Workload(_drain(100), WITH_BARE, True),
+    "drain-sync": Workload(_drain(16, "sync"), (*POSTGRES, "defaults", "pgsquehub-redis", "dramatiq"), True),
+    "dispatch-many": Workload(partial(producing.dispatch, how="many"), (*WITH_BARE, *REDIS), True),
+    "dispatch-async": Workload(partial(producing.dispatch, how="async"), (*WITH_BARE, *REDIS), True),
+    "dispatch-sync": Workload(partial(producing.dispatch, how="sync"), (*WITH_BARE, *REDIS), True),
+    "latency": Workload(producing.latency, WITH_BARE, True),
+    "batches": Workload(_drain(16, shape="batches"), OURS, True),
+    "unique": Workload(_drain(16, shape="unique"), OURS, True),
+    "priorities": Workload(_drain(16, shape="priorities"), OURS, True),
+    "limits": Workload(_drain(16, shape="limits"), OURS, True),
+    "no-compositions": Workload(features.without_compositions, ("pgsquehub",), True),
+    "drain-1": Workload(_drain(1), WITH_BARE),
+    "payloads": Workload(draining.large_payloads, WITH_BARE),
+    "retries": Workload(_drain(16, "fail once"), POSTGRES),
+    "processes": Workload(_drain(16, processes=4), POSTGRES),
+    "queues": Workload(_drain(100, queues=20), WITH_BARE),
+    "sleeping": Workload(draining.sleeping, POSTGRES),
+    "held": Workload(partial(draining.long_drain, hold_transaction=True), WITH_BARE),
+    "not-held": Workload(partial(draining.long_drain, hold_transaction=False), ("pgsquehub",)),
+    "workflows": Workload(producing.workflows, (*OURS, "bullmq-redis", "celery")),
+    "chain": Workload(features.chain_steps, OURS),
+    "small-batch": Workload(partial(features.one_batch, divisor=10), OURS),
+    "large-batch": Workload(partial(features.one_batch, divisor=1), OURS),
+    "commits-off": Workload(partial(features.commits, notify_mode="off"), ("pgsquehub",)),
+    "commits-gated": Workload(partial(features.commits, notify_mode="gated"), ("pgsquehub",)),
+    "start-up": Workload(features.start_up, ("pgsquehub",)),
+    "calls": Workload(features.public_calls, OURS),
+    "sustained": Workload(producing.sustained, POSTGRES),
+    "footprint": Workload(features.footprint, OURS),
+    "growth": Workload(features.growth, OURS),
+}

@@ -1,0 +1,108 @@
+"""Workers against a backlog."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+
+import psycopg
+
+from benchmarks.handlers import Behaviour, runs_of, sleep_of
+from benchmarks.lab import Figures, Trial, workers
+from benchmarks.ledger import Ledger, Miscount
+from benchmarks.processes import Child
+from benchmarks.stores import wait_for
+from benchmarks.systems.base import Backlog, Shape, System, Work
+
+
+@dataclass(frozen=True)
+class Drained:
+    ledger: Ledger
+    settled: int
+    ended: float
+
+    def figures(self) -> Figures:
+        rate = self.settled / (self.ended - self.ledger.starts()[0])
+        return {"rate": rate, "jobs": self.settled, "cut short": self.settled < self.ledger.size}
+
+    def last_tenth(self) -> float:
+        passed = self.settled * 9 // 10
+        return (self.settled - passed) / (self.ended - self.ledger.starts()[passed])
+
+
+def await_first_job(ledger: Ledger, children: list[Child[None]]) -> None:
+    wait_for(lambda: any(child.check() for child in children) or ledger.any_ran(), "the first job")
+
+
+def await_settlement(
+    system: System, ledger: Ledger, seconds: float, others: int = 0, behaviour: Behaviour = "no-op"
+) -> Drained:
+    """Until the store has settled every job or the time is up. `others` are stored jobs that never run."""
+    deadline = time.monotonic() + seconds
+    # The store is left in peace until every job has run.
+    while not ledger.all_ran() and time.monotonic() < deadline:
+        time.sleep(0.003)
+    while True:
+        asked, left = time.monotonic(), system.unsettled() - others
+        if (not left and ledger.all_ran()) or asked >= deadline:
+            break
+        time.sleep(0.002)
+    settled = ledger.size - left
+    runs = bytes(ledger.runs)
+    surplus = [count - runs_of(behaviour, number) for number, count in enumerate(runs) if count]
+    if not 0 < settled <= surplus.count(0) or max(surplus) > 0:
+        raise Miscount(
+            f"{settled} jobs were settled, and {surplus.count(0)} of {len(surplus)} ran as planned"
+        )
+    return Drained(ledger, settled, asked)
+
+
+def drain(
+    trial: Trial,
+    backlog: Backlog,
+    work: Work,
+    seconds: float,
+    before: Callable[[System], object] = lambda system: None,
+) -> Drained:
+    ledger = trial.ledger(backlog.jobs)
+    with closing(trial.fresh(backlog)) as system:
+        before(system)
+        others = backlog.delayed + backlog.failed
+        if (stored := system.unsettled() - others) != backlog.jobs and backlog.shape != "one chain":
+            raise Miscount(f"{backlog.jobs} jobs were loaded, and the store has {stored}")
+        with workers(system, work, ledger) as children:
+            await_first_job(ledger, children)
+            return await_settlement(system, ledger, seconds, others, work.behaviour)
+
+
+def plain(trial: Trial, work: Work, shape: Shape = "plain") -> Figures:
+    backlog = Backlog(trial.sizes.jobs, queues=work.queues, shape=shape)
+    return drain(trial, backlog, work, trial.sizes.drain_seconds).figures()
+
+
+def large_payloads(trial: Trial) -> Figures:
+    backlog = Backlog(trial.sizes.large_payload_jobs, payload_bytes=10_000)
+    return drain(trial, backlog, Work(16), trial.sizes.drain_seconds).figures()
+
+
+def sleeping(trial: Trial) -> Figures:
+    figures = plain(trial, Work(500, "sleep"))
+    ideal = 500 / (math.fsum(map(sleep_of, range(20))) / 20)
+    return {**figures, "share of ideal": 100 * figures["rate"] / ideal}
+
+
+def long_drain(trial: Trial, hold_transaction: bool) -> Figures:
+    holders: list[psycopg.Connection[object]] = []
+
+    def hold(system: System) -> None:
+        holders.append(holder := psycopg.connect(system.url))
+        holder.execute("set transaction isolation level repeatable read; select pg_current_xact_id()")
+
+    try:
+        backlog, before = Backlog(trial.sizes.held_jobs), hold if hold_transaction else lambda system: None
+        drained = drain(trial, backlog, Work(100), trial.sizes.held_seconds, before)
+    finally:
+        for holder in holders:
+            holder.close()
+    return {**drained.figures(), "rate": drained.last_tenth()}

@@ -1,0 +1,118 @@
+"""What pgsquehub's own features and habits cost."""
+
+import itertools
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import psutil
+
+from benchmarks.lab import Figures, Trial, workers
+from benchmarks.processes import call
+from benchmarks.systems.base import Backlog, System, Work
+from benchmarks.workloads import calls
+from benchmarks.workloads.draining import await_first_job, await_settlement, drain
+from pgsquehub.client.composing import MAX_REDIS_JOBS
+from pgsquehub.migrations import downgrade
+
+_COMMITTERS = 32
+
+
+def without_compositions(trial: Trial) -> Figures:
+    def remove_them(system: System) -> None:
+        current = system.observer.execute("select version_num from pgsquehub.alembic_version").fetchone()
+        downgrade(system.url, "0001")
+        # A worker refuses an older schema, though plain jobs need nothing from the newer one.
+        system.observer.execute("update pgsquehub.alembic_version set version_num = %s", current)
+
+    backlog, seconds = Backlog(trial.sizes.jobs), trial.sizes.drain_seconds
+    return drain(trial, backlog, Work(16), seconds, remove_them).figures()
+
+
+def chain_steps(trial: Trial) -> Figures:
+    backlog = Backlog(trial.sizes.chain_steps, shape="one chain")
+    starts = drain(trial, backlog, Work(16), trial.sizes.long_seconds).ledger.started
+    return {"median": 1000 * statistics.median(b - a for a, b in itertools.pairwise(starts))}
+
+
+def one_batch(trial: Trial, divisor: int) -> Figures:
+    """Microseconds for each member, so that equal figures mean linear time."""
+    largest = trial.sizes.large_batch
+    size = (min(largest, MAX_REDIS_JOBS) if trial.name.endswith("redis") else largest) // divisor
+    drained = drain(trial, Backlog(size, shape="one batch"), Work(16), trial.sizes.long_seconds)
+    return {"drain": 1e6 / drained.figures()["rate"], **call(calls.on_one_batch, trial.fresh(), size)}
+
+
+def commits(trial: Trial, notify_mode: str) -> Figures:
+    ledger, seconds = trial.ledger(1_000_000), 2 * trial.sizes.dispatch_seconds
+    with closing(trial.fresh()) as system:
+        system.observer.execute("alter database trial set commit_delay = 1000")
+        system.observer.execute("alter database trial set commit_siblings = 0")
+        system.observer.execute("select pgsquehub.set_notify_mode(%s)", [notify_mode])
+        with workers(system, Work(100), ledger):
+            return {"rate": call(calls.commit_together, system, ledger, _COMMITTERS, seconds)}
+
+
+def footprint(trial: Trial) -> Figures:
+    ledger, sizes = trial.ledger(trial.sizes.memory_jobs), []
+    with closing(trial.fresh(Backlog(ledger.size))) as system, workers(system, Work(100), ledger) as children:
+        process = psutil.Process(children[0].pid)
+
+        def measure() -> None:
+            children[0].check()
+            sizes.append(
+                sum(part.rss for part in process.memory_maps() if part.path != str(ledger.path)) / 1e6
+            )
+
+        await_first_job(ledger, children)
+        while not ledger.all_ran():
+            measure()
+            time.sleep(0.2)
+        await_settlement(system, ledger, trial.sizes.long_seconds)
+        measure()
+        idle = process.cpu_percent(trial.sizes.idle_seconds)
+    return {"peak": max(sizes), "growth": sizes[-1] - sizes[len(sizes) // 10], "idle": idle}
+
+
+def _grown(jobs: int) -> Backlog:
+    return Backlog(jobs // 2, delayed=jobs // 2, failed=jobs // 10)
+
+
+def growth(trial: Trial) -> Figures:
+    backlog = _grown(trial.sizes.growth_jobs)
+    figures = {"rate": drain(trial, backlog, Work(16), trial.sizes.drain_seconds).figures()["rate"]}
+    peaks, stalls = [], []
+    for last_call in ("retry_all", "prune"):  # each uses up the failed jobs
+        system, ledger = trial.fresh(backlog), trial.ledger(backlog.jobs)
+        with workers(system, Work(16), ledger) as children:
+            await_first_job(ledger, children)
+            figures |= call(calls.on_grown_store, system, last_call, backlog.failed)
+        peaks.append(figures["memory"])
+        stalls.append(max((b - a for a, b in itertools.pairwise(ledger.starts())), default=0))
+    return {**figures, "memory": max(peaks), "stall": 1000 * max(stalls)}
+
+
+def start_up(trial: Trial) -> Figures:
+    def milliseconds(*arguments: str) -> float:
+        began = time.monotonic()
+        subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+        return 1000 * (time.monotonic() - began)
+
+    commands = {"import": ("-c", "import pgsquehub"), "help": ("-m", "pgsquehub", "--help")}
+    return {
+        name: statistics.median(milliseconds(*words) for _ in range(5)) for name, words in commands.items()
+    }
+
+
+def public_calls(trial: Trial) -> Figures:
+    figures, repeats = {}, trial.sizes.call_repeats
+    stores = {"small": 30 * repeats, "large": 4 * trial.sizes.jobs}
+    for size, jobs in stores.items():
+        times = call(calls.on_store, trial.fresh(_grown(jobs)), repeats)
+        figures |= {f"{name}|{size}": value for name, value in times.items()}
+    if trial.name == "pgsquehub":
+        times = call(calls.on_sync, trial.fresh(), repeats)
+        figures |= {f"{name}|sync": value for name, value in times.items()}
+    return figures
