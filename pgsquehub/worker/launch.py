@@ -13,6 +13,7 @@ _VARIABLE = "_PGSQUEHUB_INHERITANCE"
 
 class Inheritance(msgspec.Struct):
     lifeline: int | None = None  # a supervisor's child has this socket to it
+    is_replacement: bool = False
     options: dict[str, Any] = {}  # what is left of the budgets of a process that replaced itself
 
 
@@ -24,6 +25,9 @@ class Launch:
         self._command = [sys.executable, *sys.orig_argv[1:]]
         self._folder = os.getcwd()
         self._environment = dict(os.environ)
+        with suppress(ChildProcessError):  # no one else is left to wait for the old program's children
+            while self.inherited.is_replacement and os.waitpid(-1, os.WNOHANG)[0]:
+                pass
 
     def child(self, lifeline: int) -> "subprocess.Popen[bytes]":
         environment = os.environ | _passing_on(Inheritance(lifeline))
@@ -34,7 +38,7 @@ class Launch:
         _flush()
         os.chdir(self._folder)
         os.execve(
-            sys.executable, self._command, self._environment | _passing_on(Inheritance(options=options))
+            sys.executable, self._command, self._environment | _passing_on(Inheritance(None, True, options))
         )
 
 

@@ -33,10 +33,14 @@ class Runner:
         changed: Callable[[], None],
         stuck: Callable[[], None],
         crash: Callable[[BaseException], None],
+        check_memory: Callable[[], None],
     ) -> None:
         self._settings = settings
         self._changed = changed
         self._report_stuck = stuck
+        # Reserving checks it too, but claimed jobs start with no reservation between them.
+        claims_ahead = settings.claim > settings.concurrency
+        self._check_memory = check_memory if settings.memory and claims_ahead else None
         self._loop = asyncio.get_running_loop()
         self.policy = Policy(queue, settings)
         self._handlers = Handlers(queue, self.policy, settings.lease, self._finish)
@@ -180,6 +184,8 @@ class Runner:
                 self._start(self._awaiting_transaction.popleft())
             else:
                 self._transactions -= 1
+        if self._check_memory:
+            self._check_memory()
         if not self._filling:
             self._fill()
 

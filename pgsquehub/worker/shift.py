@@ -35,7 +35,7 @@ class Shift:
         self.reason: StopReason | None = None
         self._owns_process = owns_process
         self._loop = asyncio.get_running_loop()
-        self.runner = Runner(queue, settings, self.changed, self._stuck, self._crash)
+        self.runner = Runner(queue, settings, self.changed, self._stuck, self._crash, self._check_memory)
         self.feeds = [Feed(self, store) for store in queue.connections.served(settings.connection)]
         self._tasks: list[asyncio.Task[None]] = []
         self._keepers: dict[Feed, LeaseKeeper] = {}
@@ -149,9 +149,13 @@ class Shift:
     def _has_reached_a_limit(self) -> bool:
         if self.settings.max_jobs and self.runner.started >= self.settings.max_jobs:
             self.stop("max jobs")
-        elif self.settings.memory and self.runner.started and _megabytes() > self.settings.memory:
-            self.stop("memory")
+        elif self.runner.started:
+            self._check_memory()
         return self.reason is not None
+
+    def _check_memory(self) -> None:
+        if self.settings.memory and _megabytes() > self.settings.memory:
+            self.stop("memory")
 
     async def _check_stores(self) -> None:
         """On auto, one store that answers is enough; the other joins when it can."""

@@ -1,31 +1,45 @@
 """SIGTERM and SIGINT, as a request to stop."""
 
+import itertools
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
+
+_replaced: dict[signal.Signals, Any] = {}  # the handlers that ours stand in for
+_forking = threading.local()
 
 
 @contextmanager
 def stop_signals(stop: Callable[[bool], None]) -> Iterator[None]:
     """`stop` is told whether the signal is a repeat. Only the main thread can have signals."""
-    owner, count = os.getpid(), 0
-
-    def handle(number: int, frame: object) -> None:
-        nonlocal count
-        if os.getpid() == owner:
-            count += 1
-            stop(count > 1)
-        else:  # a handler's fork, such as a multiprocessing pool's, expects to die of it
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
-    previous = {number: signal.signal(number, handle) for number in numbers}
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = itertools.count()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        _replaced[number] = signal.signal(number, lambda *_: stop(next(earlier) > 0))
     try:
         yield
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        _restore_handlers()
+
+
+def _restore_handlers() -> None:
+    while _replaced:
+        signal.signal(*_replaced.popitem())
+
+
+def _hold_signals() -> None:
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, list(_replaced))
+
+
+def _let_signals_in() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+# A handler's fork, such as a multiprocessing pool's, must die of SIGTERM, even one sent at its birth.
+os.register_at_fork(after_in_child=_restore_handlers)
+os.register_at_fork(before=_hold_signals, after_in_parent=_let_signals_in, after_in_child=_let_signals_in)
