@@ -1,0 +1,172 @@
+"""Networks, poolers and servers that fail or differ."""
+
+import multiprocessing
+import signal
+
+import psycopg
+import pytest
+
+from pgsquehub import StoreUnavailable
+from pgsquehub.backends.postgres.url import parameters
+from pgsquehub.embedded import PrivateServer
+from pgsquehub.migrations import upgrade
+from tests.support.network import postgres_url_with
+from tests.support.pgbouncer import PgBouncer
+from tests.support.proxy import Proxy
+from tests.support.queries import query
+from tests.support.redis_server import RedisServer
+from tests.support.standby import Standby
+from tests.support.waiting import wait_until
+from tests.worker.rig import NO_POLLING, on_each_store, on_postgres, side_by_side
+
+
+@on_each_store
+def test_a_lost_listener_reconnects_and_looks_at_once_and_logs_no_password(rig):
+    proxy = rig.enter_context(Proxy(rig.url))
+    has_password = rig.is_redis or "password" in parameters(rig.url)
+    url = proxy.url if has_password else postgres_url_with(proxy.url, password="hunter2")
+    worker = rig.work(*NO_POLLING, url=url)
+    rig.dispatch("before")
+    rig.settled()
+    proxy.refuse()
+    proxy.drop_connections()
+    worker.wait_for_output("WARNING")
+    rig.dispatch("in the gap")
+    proxy.accept()
+    rig.settled()
+    rig.dispatch("after")
+    rig.ended("after")
+    assert "hunter2" not in worker.output
+
+
+@on_each_store
+def test_a_half_open_connection_is_replaced_and_cannot_hold_up_a_stop(rig):
+    proxy = rig.enter_context(Proxy(rig.url))
+    worker = rig.work("--grace", 0, "--sleep", 0.1, url=proxy.url, env={"STORE_TIMEOUT": 1})
+    proxy.freeze(new_connections=False)
+    rig.hold("job")
+    rig.started("job")
+    proxy.freeze()
+    worker.send_signal(signal.SIGTERM)
+    assert worker.finish(15) == 0
+    assert "leases expire" in worker.output
+
+
+@on_each_store
+def test_a_lost_reply_repeats_no_dispatch_and_no_settlement(rig):
+    proxy = rig.enter_context(Proxy(rig.url))
+    producer = rig.connect(proxy.url)
+    producer.status()
+    proxy.drop_next_reply(b"doomed")
+    with pytest.raises(StoreUnavailable):
+        producer.dispatch(rig.job("doomed"))
+    assert rig.count("ready") == 1
+    batch = rig.queue.batch([rig.job("member", "give up")])
+    proxy.drop_next_reply(b"no use")
+    rig.drain(url=proxy.url)
+    assert (proxy.dropped_replies, batch.status().failed, len(rig.settled())) == (2, 1, 1)
+    assert len(rig.starts()) == 2
+
+
+@side_by_side("restart", "failover", stores=["database"])
+def test_work_goes_on_after_postgres_crashes(rig, recovery):
+    primary = rig.enter_context(PrivateServer(settings={"fsync": "off"}))
+    upgrade(primary.url)
+    standby = rig.enter_context(Standby(primary)) if recovery == "failover" else None
+    rig.use(standby.failover_url if standby else primary.url)
+    survive(rig, lambda: primary.stop("immediate"), standby.promote if standby else primary.start)
+
+
+@side_by_side(stores=["redis"])
+def test_work_goes_on_after_redis_crashes_or_forgets_its_scripts(rig):
+    server = rig.enter_context(RedisServer("--appendfsync", "always"))
+    rig.use(server.url)
+    survive(rig, server.kill, server.start)
+    rig.enter_context(server.client()).script_flush()
+    rig.dispatch("flushed")
+    rig.ended("flushed")
+
+
+def survive(rig, crash, recover):
+    rig.hold("running")
+    rig.dispatch("waiting")
+    worker = rig.work("--concurrency", 1, *NO_POLLING)
+    rig.started("running")
+    crash()
+    rig.let_go("running")
+    worker.wait_for_output("Will keep trying")
+    recover()
+    rig.dispatch("later")
+    assert rig.settled() == []
+    assert [start.tag for start in rig.starts()] == ["running", "waiting", "later"]
+
+
+@side_by_side(False, True, stores=["database"])
+def test_through_pgbouncer_a_worker_polls_or_listens_on_a_url_of_its_own(rig, has_listen_url):
+    direct = rig.url
+    rig.use(rig.enter_context(PgBouncer(direct, default_pool_size=2)).url)
+    if has_listen_url:
+        rig.work(*NO_POLLING, env={"PGSQUEHUB_LISTEN_URL": direct})
+    else:
+        rig.work("--sleep", 0.1).wait_for_output("through a pooler")
+    for n in range(3):
+        rig.queue.chain([rig.job(n), rig.job(n)]).wait(timeout=20)
+    assert len(rig.ends()) == 6
+
+
+@on_postgres
+def test_a_prepared_transaction_can_dispatch_with_notifications_off(rig):
+    if query(rig.url, "show max_prepared_transactions") == [("0",)]:
+        pytest.skip("This server has two-phase commit switched off.")
+    query(rig.url, "select pgsquehub.set_notify_mode('off')")
+    rig.work("--sleep", 0.1)
+    with psycopg.connect(rig.url) as connection:
+        connection.tpc_begin(rig.namespace)
+        rig.dispatch("job", within=connection)
+        connection.tpc_prepare()
+        ready_before_commit = rig.count("ready", "reserved")
+        connection.tpc_commit()
+    rig.ended("job")
+    assert ready_before_commit == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("store", ["database", "redis"])
+def test_forked_producers_have_their_own_connections(make_rig, store):
+    rig = make_rig(store)
+
+    def produce():
+        for n in range(25):
+            rig.dispatch(n)
+
+    produce()
+    children = [multiprocessing.get_context("fork").Process(target=produce, daemon=True) for _ in range(4)]
+    for child in children:
+        child.start()
+    produce()
+    wait_until(lambda: all(child.exitcode == 0 for child in children))
+    produce()
+    assert rig.count("ready") == 175
+
+
+@on_postgres
+def test_the_hosts_settings_make_no_difference(rig):
+    [(database,)] = query(rig.url, "select current_database()")
+    for setting in (
+        "default_transaction_isolation = serializable",
+        "search_path = ''",
+        "timezone = 'Pacific/Chatham'",
+        "datestyle = 'German, DMY'",
+        "intervalstyle = sql_standard",
+    ):
+        query(rig.url, f"alter database {database} set {setting}")
+    rig.work("--backoff", 0.05)
+    rig.work("--backoff", 0.05)
+    batch = rig.queue.batch([rig.job(n, "raise once") for n in range(50)])
+    with psycopg.connect(rig.url, row_factory=psycopg.rows.dict_row) as own:
+        rig.dispatch("rolled back", within=own)
+        assert own.execute("show timezone").fetchone() == {"TimeZone": "Pacific/Chatham"}
+        own.rollback()
+    assert batch.wait(timeout=30).succeeded == 50
+    assert (rig.settled(), len(rig.starts())) == ([], 100)
+    assert not any("Will keep trying" in worker.output for worker in rig.processes)
