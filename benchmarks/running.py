@@ -36,7 +36,18 @@ def run(
                     sound &= _try(key, Trial(lab, name, sizes), by_system[name], results)
                     results.environment |= {kind: store.describe() for kind, store in lab.stores.items()}
                     save()
+                names = [name for name in names if _standing(results, key, name) >= sizes.repeat_above]
     return sound
+
+
+def _standing(results: Results, key: str, name: str) -> float:
+    """A peer's rate as a share of the best peer's on its store; 1 where that does not apply."""
+    rates = {
+        other: results.median(key, other, "rate") or 0
+        for other, entry in SYSTEMS.items()
+        if entry.is_peer and entry.store == SYSTEMS[name].store
+    }
+    return rates[name] / max(rates.values()) if rates.get(name) else 1
 
 
 def _try(key: str, trial: Trial, measured: Measured, results: Results) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 class Sizes:
     headline_rounds: int = 5
     rounds: int = 3
+    repeat_above: float = 0  # a peer below this share of the best peer's rate gets one round
     jobs: int = 50_000
     large_payload_jobs: int = 20_000
     drain_seconds: float = 20  # a drain that takes longer is cut short
@@ -32,6 +33,7 @@ SHORT = replace(
     FULL,
     headline_rounds=3,
     rounds=1,
+    repeat_above=0.5,
     large_payload_jobs=10_000,
     drain_seconds=2,
     dispatch_seconds=0.7,
