@@ -22,7 +22,9 @@ class Entry:
         try:
             return metadata.version(self.package)
         except metadata.PackageNotFoundError:
-            raise Unable("not installed") from None
+            if self.is_peer:
+                raise Unable("not installed") from None
+            return "from the checkout"
 
     def adapter(self) -> type[System]:
         self.version()
