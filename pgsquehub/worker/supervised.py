@@ -48,6 +48,9 @@ class Supervised:
             if worker := self._worker:
                 self._report.reason = worker.stopping_for
                 self._report.has_started = worker.shift is not None
+                # Needs no GIL: so it ends, and shows, a handler that keeps every other thread from running.
+                limit = min(silence_limit(worker.settings), 86_400)
+                faulthandler.dump_traceback_later(limit, file=_STDERR, exit=True)
             self._lifeline.send(self._report)
 
     def _listen(self) -> None:
@@ -58,10 +61,6 @@ class Supervised:
             for order in self._lifeline.receive():
                 self._obey(order)
             self._send_report()
-            if self._worker:
-                # Needs no GIL: so it ends, and shows, a handler that keeps every other thread from running.
-                limit = min(silence_limit(self._worker.settings), 86_400)
-                faulthandler.dump_traceback_later(limit, file=_STDERR, exit=True)
         if self._worker is None:
             exit_now(1)
         logger.error("The supervisor has gone, so this worker is stopping")
