@@ -1,6 +1,6 @@
 import pytest
 
-from pgsquehub import Diagnostics, Job, Queue, Release
+from pgsquehub import Diagnostics, Job, JobContext, Queue, Release
 from pgsquehub.testing import JobsNeverEnd, run_jobs
 from tests.contract.jobs import Broken, Flaky, Note
 
@@ -15,8 +15,8 @@ class Restless(Job, name="testing.restless"):
 class Multiplies(Job, name="testing.multiplies"):
     delay: float
 
-    def handle(self, queue: Queue):
-        queue.dispatch(self, delay=self.delay)
+    def handle(self, queue: Queue, context: JobContext):
+        queue.dispatch(self, delay=self.delay, queue=context.queue)
 
 
 @pytest.fixture
