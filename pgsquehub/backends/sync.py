@@ -17,7 +17,7 @@ from pgsquehub.contract.producing import NewComposition, NewItem, NewJob
 from pgsquehub.contract.reports import CompositionState, CompositionStatus, StoredResult, StoreInfo
 from pgsquehub.errors import InvalidJob, Unsupported
 from pgsquehub.jobs.context import JobContext, current_job
-from pgsquehub.jobs.hooks import Counters, Hooks
+from pgsquehub.jobs.hooks import Counters, Event, Hooks
 from pgsquehub.jobs.invoking import Invoker
 from pgsquehub.jobs.options import decode_options
 from pgsquehub.jobs.spec import registry
@@ -102,10 +102,12 @@ class SyncBackend:
     def _run_job(
         self, new: NewJob, composition_id: str | None = None, status: CompositionStatus | None = None
     ) -> Plan[int]:
-        metadata = decode_options(new.options).metadata
+        metadata = decode_options(new.options).metadata or None
         context = JobContext(
             next(self._ids), new.job, new.queue, "sync", 1, 1, composition_id, status, metadata
         )
+        if composition_id is None:
+            self._announce(context.id, new.job, new.queue)
         began = time.monotonic()
         try:
             job = registry[new.job].decode(new.payload)
@@ -120,6 +122,11 @@ class SyncBackend:
             self._keep(context.id, new.keep_result, value)
         return context.id
 
+    def _announce(self, dispatched: int | str, name: str, queue: str) -> None:
+        """Here and not in the queue, which would only get to it after the work had run."""
+        self._counters.add("dispatched")
+        self._hooks.emit(Event("dispatch", dispatched, name, queue, "sync"))
+
     def _keep(self, job_id: int, seconds: float, value: object) -> None:
         now = time.monotonic()
         if job_id % 1024 == 0:
@@ -129,9 +136,11 @@ class SyncBackend:
     def _run_composition(self, composition: NewComposition) -> Plan[str]:
         items = composition.items
         follow_ups = [composition.on_success, composition.on_failure, composition.on_finish]
-        total = len(_runnable([item.job for item in items]))
+        members = _runnable([item.job for item in items])
+        total = len(members)
         _runnable(follow_ups)
         composition_id, created_at = str(uuid.uuid4()), datetime.now(UTC)
+        self._announce(composition_id, items[0].kind, members[0].queue)
         outcomes: Counter[bool] = Counter()
         ok = yield from self._run_node(items, 0, composition_id, outcomes)
         is_chain = items[0].kind == "chain"

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from pgsquehub.backends.sync import SyncBackend
 from pgsquehub.client.connections import Connections
-from pgsquehub.client.preparing import JobOptions, Preparer
+from pgsquehub.client.preparing import JobOptions, Preparer, refuse_unknown
 from pgsquehub.contract.settings import StoreSettings
 from pgsquehub.errors import InvalidArgument
 from pgsquehub.jobs.arguments import Duration, hours_in_seconds, integer_of, name_of, seconds_of
@@ -83,6 +83,7 @@ class BaseQueue:
     ) -> None:
         """Have this queue's workers dispatch `job` at each tick of a cron expression."""
         name = name_of(name, "schedule")
+        refuse_unknown(options, JobOptions)
         new_job = Preparer(self.max_job_bytes, options, {}).prepare(job)
         schedule = Schedule(name, cron_of(cron), timezone_of(timezone), new_job, connection)
         if self.schedules.setdefault(name, schedule) != schedule:

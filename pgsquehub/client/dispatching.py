@@ -133,6 +133,8 @@ def _store(queue: BaseQueue, jobs: list[NewJob], name: str | None, within: objec
     connection = queue.connections.known(name) or (yield from queue.connections.choose(name))
     refuse_unfit(jobs, connection)
     ids = yield from send_to(queue, connection, within, operations.dispatch(jobs))
+    if connection.kind == "sync":  # it has told of them itself
+        return ids
     queue.counters.add("dispatched", len(ids))
     if "dispatch" in queue.hooks.listeners:
         for job_id, job in zip(ids, jobs, strict=True):

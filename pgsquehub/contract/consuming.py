@@ -39,7 +39,7 @@ class Outcome(Struct, omit_defaults=True, gc=False):
     token: int
     action: Action
     delay: float = 0.0  # release: due this many seconds from now; at 0 it keeps its place in line
-    refund: bool = False  # release: give the attempt back
+    refund: bool = False  # release, fail: this attempt never ran, so do not count it
     unknown: bool = False  # release: start or keep the `unknown_for` clock, which other releases clear
     error_type: str | None = None  # fail
     message: str | None = None  # fail; with ack, why `result` could not be encoded

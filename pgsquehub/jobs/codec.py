@@ -4,6 +4,7 @@ import dataclasses
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -124,7 +125,7 @@ def _first_non_finite(value: object) -> str | None:
 
 
 def _first_difference(sent: object, received: object, path: str) -> str | None:
-    if sent == received:
+    if sent == received or _same_instant(sent, received):
         return None
     ours, theirs = list(_parts(sent, path)), list(_parts(received, path))
     if type(sent) is not type(received) or len(ours) != len(theirs):
@@ -134,5 +135,12 @@ def _first_difference(sent: object, received: object, path: str) -> str | None:
     for (part_path, part), (_, twin) in zip(ours, theirs, strict=True):
         if difference := _first_difference(part, twin, part_path):
             return difference
-    # A class that compares by identity is the same if all its fields are.
-    return None if isinstance(sent, msgspec.Struct) or dataclasses.is_dataclass(sent) else path
+    # Whatever its == says, a container is the same if all its parts are.
+    return None if ours or isinstance(sent, msgspec.Struct) or dataclasses.is_dataclass(sent) else path
+
+
+def _same_instant(sent: object, received: object) -> bool:
+    # In an hour that the clocks repeat, == between zones is always false.
+    if isinstance(sent, datetime) and isinstance(received, datetime) and sent.tzinfo and received.tzinfo:
+        return not sent - received
+    return False

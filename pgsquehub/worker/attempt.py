@@ -19,6 +19,7 @@ class Attempt(Struct, eq=False):
     context: JobContext
     renewed_at: float  # on the monotonic clock, like `began`
     job: Any = None
+    transactional: bool = False
     backoff: Policy = ()
     timeout: float | None = None
     began: float = 0.0

@@ -39,7 +39,7 @@ class Handlers:
         try:
             if attempt.needs_check:
                 drive(self._check(attempt))
-            if job.__job__.transactional:
+            if attempt.transactional:
                 with begin(attempt.feed.connection, attempt.feed.transactions) as native:
                     entered = True
                     value = self._invoker.call(job, attempt.context, native)
@@ -60,7 +60,7 @@ class Handlers:
         try:
             if attempt.needs_check:
                 await adrive(self._check(attempt))
-            if job.__job__.transactional:
+            if attempt.transactional:
                 async with abegin(attempt.feed.connection, attempt.feed.transactions) as native:
                     entered = True
                     value = await self._invoker.acall(job, attempt.context, native)

@@ -49,11 +49,10 @@ class Policy:
             attempt.backoff = options.backoff or spec.backoff or settings.backoff
             attempt.timeout = options.timeout or spec.timeout or settings.timeout
             if context.attempt > context.tries and extras and extras.recovered:
-                reservation.attempts = context.attempt = context.attempt - 1
-                return self._fail(
-                    attempt, WorkerLost("worker lost: it died or froze during the job's last try")
-                )
-            _ = spec.parameters
+                return self._lost(attempt)
+            attempt.transactional = spec.transactional
+            if attempt.transactional and attempt.feed.connection.kind != "database":
+                raise InvalidJob("this job asks for a transaction, so it needs a PostgreSQL connection")
             attempt.job = spec.decode(reservation.payload)
         except InvalidJob as error:
             return self._fail(attempt, error)
@@ -121,6 +120,12 @@ class Policy:
             message=message_of(error),
             traceback=traceback,
         )
+
+    def _lost(self, attempt: Attempt) -> Outcome:
+        attempt.context.attempt -= 1  # this reservation only collects it
+        outcome = self._fail(attempt, WorkerLost("worker lost: it died or froze during the job's last try"))
+        outcome.refund = True
+        return outcome
 
     def _unknown(self, attempt: Attempt) -> Outcome:
         extras = attempt.reservation.extras

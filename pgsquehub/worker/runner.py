@@ -7,11 +7,9 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 
 from pgsquehub.client.core import BaseQueue
 from pgsquehub.contract.consuming import Outcome
-from pgsquehub.errors import Unsupported
 from pgsquehub.worker.attempt import Attempt
 from pgsquehub.worker.handlers import Handlers
 from pgsquehub.worker.policy import Policy, hand_back
@@ -56,11 +54,6 @@ class Runner:
         self.has_abandoned = False
         # Each task gets a copy, or it would inherit from the job whose end made room for it.
         self._context = contextvars.copy_context()
-        if sys.version_info >= (3, 12):
-            # A handler that never has to wait then costs no turn of the loop.
-            self._create_task = partial(asyncio.Task, loop=self._loop, eager_start=True)
-        else:
-            self._create_task = self._loop.create_task
 
     @property
     def free_slots(self) -> int:
@@ -122,11 +115,11 @@ class Runner:
         backlog, running, concurrency = self._backlog, self.running, self._settings.concurrency
         while backlog and len(running) < concurrency:
             attempt = backlog.popleft()
-            if outcome := hand_back(attempt) if attempt.lost else self._admit(attempt):
+            if outcome := hand_back(attempt) if attempt.lost else self.policy.admit(attempt):
                 self._pass_on(attempt, outcome)
                 continue
             running.add(attempt)
-            if not attempt.job.__job__.transactional:
+            if not attempt.transactional:
                 self._start(attempt)
             elif self._transactions < self._settings.transactions:
                 self._transactions += 1
@@ -137,13 +130,6 @@ class Runner:
         self._filling = False
         self._changed()
 
-    def _admit(self, attempt: Attempt) -> Outcome | None:
-        outcome = self.policy.admit(attempt)
-        if not outcome and attempt.job.__job__.transactional and attempt.feed.connection.kind != "database":
-            attempt.context.tries = attempt.context.attempt
-            return self.policy.after_error(attempt, Unsupported("this job needs a PostgreSQL connection"))
-        return outcome
-
     def _start(self, attempt: Attempt) -> None:
         self.started += 1
         attempt.began = time.monotonic()
@@ -152,7 +138,11 @@ class Runner:
         if not attempt.job.__job__.is_async:
             self._threads.submit(attempt)
             return
-        task = self._create_task(self._handlers.arun(attempt), context=self._context.copy())
+        work, context = self._handlers.arun(attempt), self._context.copy()
+        if sys.version_info >= (3, 12):  # a handler that never has to wait then costs no turn of the loop
+            task = asyncio.Task(work, loop=self._loop, context=context, eager_start=True)
+        else:
+            task = self._loop.create_task(work, context=context)
         if not attempt.ended:
             attempt.task = task
 
@@ -179,7 +169,7 @@ class Runner:
             attempt.timer.cancel()
             self.stuck.discard(attempt)
         self._pass_on(attempt, attempt.outcome)
-        if attempt.job.__job__.transactional:
+        if attempt.transactional:
             if self._awaiting_transaction:
                 self._start(self._awaiting_transaction.popleft())
             else:

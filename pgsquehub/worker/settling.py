@@ -8,7 +8,7 @@ from pgsquehub.worker.attempt import Attempt
 
 logger = logging.getLogger("pgsquehub.worker")
 
-_COUNTED_AS = {"ack": "processed", "release": "retried", "fail": "failed"}
+_COUNTED_AS = {"release": "retried", "fail": "failed"}
 
 
 def settlement_of(ended: list[Attempt]) -> tuple[list[int], list[int], list[Outcome]]:
@@ -48,7 +48,7 @@ def count_settled(ended: list[Attempt], stale: list[int], counters: Counters, re
     for attempt in ended:
         if (outcome := attempt.outcome) and outcome.action != "ack":
             processed -= 1
-            if outcome.action in _COUNTED_AS and not outcome.refund:
+            if outcome.action == "fail" or (outcome.action == "release" and not outcome.refund):
                 counters.add(_COUNTED_AS[outcome.action])
     if processed:
         counters.add("processed", processed)

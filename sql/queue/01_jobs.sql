@@ -37,7 +37,7 @@ create table pgsquehub.queue_jobs (
     position integer,
     unknown_since timestamptz                        -- when a worker first did not know its name
 ) with (
-    fillfactor = 50, -- room for each row's reserved version on the same page
+    fillfactor = 42, -- room on the same page for each row's reserved version, which is longer
     -- Every row dies young, so vacuum by count, not by share, and without pauses.
     autovacuum_vacuum_scale_factor = 0.01,
     autovacuum_vacuum_threshold = 10000,

@@ -52,8 +52,9 @@ language plpgsql as $$
 begin
     with ended as (select unnest(jobs) as j, unnest(outcomes) as o), failed as (
         insert into pgsquehub.queue_failed_jobs
-        select (j).id, clock_timestamp(), (j).attempts, (j).priority, (j).queue, (j).job, (j).payload,
-            (j).options, (j).keep_result, (j).unique_digest, (j).limit_rule, (j).composition_id,
+        select (j).id, clock_timestamp(), (j).attempts - ((o).refund is true)::integer, (j).priority,
+            (j).queue, (j).job, (j).payload, (j).options,
+            (j).keep_result, (j).unique_digest, (j).limit_rule, (j).composition_id,
             coalesce((o).error_type, ''), coalesce((o).message, ''), coalesce((o).traceback, '')
         from ended where (o).action = 'fail'
     )

@@ -33,7 +33,7 @@ def test_a_poison_job_alone_is_failed(rig):
         rig.dispatch(n, seconds=0.15)
     poison = rig.dispatch("poison", "crash", priority=1)
     rig.work("--processes", 1, "--lease", 0.7)
-    assert [(f.id, f.error_type) for f in rig.settled(60)] == [(poison, "WorkerLost")]
+    assert [(f.id, f.error_type, f.attempts) for f in rig.settled(60)] == [(poison, "WorkerLost", 3)]
     assert rig.attempts("poison") == [1, 2, 3]
     assert sorted(end.tag for end in rig.ends()) == [str(n) for n in range(9)]
     assert max(end.attempt for end in rig.ends()) == 2

@@ -79,7 +79,7 @@ def _details(outcome: Outcome) -> dict[str, object]:
         details.update(delay=outcome.delay, refund=outcome.refund, unknown=outcome.unknown)
     elif outcome.action == "fail":
         error = {name: getattr(outcome, name) or "" for name in ("error_type", "message", "traceback")}
-        details.update(error=_json(error))
+        details.update(error=_json(error), refund=outcome.refund)
     return details
 
 

@@ -57,6 +57,9 @@ function settling.settle(ids, tokens, details)
         jobs.keep_result(job.id, outcome.result, outcome.seconds)
       elseif action == 'fail' then
         endings[job.id] = 'failed'
+        if outcome.refund then
+          records.revise(job, job.attempts - 1, job.unknown_since)
+        end
         require('failed').record(job, outcome.error)
       elseif action then
         endings[job.id] = 'cancelled'
