@@ -122,7 +122,7 @@ begin
         with ended as (
             update pgsquehub.queue_composition_items i set state = m.state
             from (select unnest(compositions) as id, unnest(positions) as position, unnest(states) as state) m
-            where i.composition_id = any (array[m.id]) and i.position = any (array[m.position])
+            where i.composition_id = any (array[m.id]) and i.position = m.position
             returning i.composition_id, i.parent, i.last, i.state
         )
         select composition_id, parent, max(last) as last, count(*) as total,

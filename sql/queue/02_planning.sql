@@ -3,7 +3,8 @@
 --
 -- * Each function that a client calls is pinned to index scans, and those it calls inherit that.
 -- * Joins are written `a.id = any (array[b.id])`. Such a condition can be neither hashed nor merged,
---   which leaves one plan: an index lookup for each row of b.
+--   which leaves one plan: an index lookup for each row of b. That is for an index's first column
+--   only: on a later one, the planner may demote such a condition to a filter.
 
 create procedure pgsquehub._pin_plans(variadic functions regproc[])
 language plpgsql as $$
