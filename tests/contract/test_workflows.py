@@ -120,7 +120,7 @@ def test_only_on_finish_follows_a_cancel(queue, kind):
 
 @one_face
 def test_a_follow_up_is_dispatched_once_when_the_last_members_finish_together(queue, consumer):
-    rounds, together = 50, threading.Barrier(4)
+    rounds, together = 500, threading.Barrier(4)
 
     def acknowledge(share):
         together.wait()

@@ -172,3 +172,16 @@ def test_status_and_settling_cost_the_same_in_a_composition_of_any_size(db, kind
 
     assert pages[5000]["outcome"] <= pages[3]["outcome"] + 1
     assert pages[5000]["ack"] <= pages[3]["ack"] + 10
+
+
+def test_cancelling_is_linear_with_plans_made_for_a_tiny_batch(db):
+    db.rows("set pgsquehub.max_composition_jobs = 2000")
+    db.rows("vacuum analyze")
+    assert db.cancel_composition(db.batch(members("J", "J")))
+    pages = {}
+    for size in (200, 2000):
+        meter = Meter(db)
+        assert meter.cancel_composition(db.batch(members(*"J" * size)))
+        pages[size] = dict(meter.pages)["cancel_composition"] / size
+
+    assert pages[2000] < 1.5 * pages[200]

@@ -45,6 +45,36 @@ def test_a_bad_payload_fails_at_once_and_an_unknown_name_waits(rig):
     assert rig.count("delayed") == 1
 
 
+@on_postgres
+def test_a_name_that_stays_unknown_for_an_hour_fails(rig):
+    rig.queue.push("scripted.unheard_of", {})
+    rig.drain()
+    query(
+        rig.url,
+        "update pgsquehub.queue_jobs set due_at = now(), unknown_since = unknown_since - interval '1 hour' "
+        "returning id",
+    )
+    rig.drain()
+    [failed] = rig.queue.failed.list()
+    assert "for an hour" in failed.message
+
+
+@on_each_store
+def test_a_rate_holds_across_processes_and_a_kill(rig):
+    children_of(rig.work("--processes", 2, "--lease", 1), 2)
+    limit = Limit("api", rate=3, per=1)
+    rig.hold("victim", limit=limit)
+    victim = rig.started("victim")
+    rig.queue.dispatch_many((rig.job(n) for n in range(6)), limit=limit)
+    os.kill(victim.pid, signal.SIGKILL)
+    rig.let_go("victim")
+    assert rig.settled() == []
+    starts = sorted(start.at for start in rig.starts())
+    assert len({end.tag for end in rig.ends()}) == 7
+    # A handler begins a little after its reservation, which is what the store counts.
+    assert min(fourth - first for first, fourth in zip(starts, starts[3:], strict=False)) > 0.5
+
+
 def _dispatch_raw(name, payload):
     return operations.dispatch([NewJob(name, payload, "default", 0, 0.0, None, None)])
 
