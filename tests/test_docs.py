@@ -4,19 +4,27 @@ import os
 import re
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
 import pgsquehub
+from tests.docs_surroundings import SURROUNDINGS
 from tests.support.processes import CHECKOUT
 
 # Each page's Python blocks make one program. Other pages are run by the tests of their own subjects.
-PROGRAMS = ["jobs", "transactions", "compositions", "flow-control", "connections"]
+PROGRAMS = ["jobs", "transactions", "compositions", "flow-control", "connections", "workers"]
 PAGES = sorted([*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"), *CHECKOUT.glob("examples/**/*.md")])
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def runnable(example):
+    if not example.startswith("async with"):
+        return example
+    return f"import asyncio\nasync def main():\n{textwrap.indent(example, '    ')}\nasyncio.run(main())"
 
 
 def run(script, **environment):
@@ -25,10 +33,12 @@ def run(script, **environment):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", [*PROGRAMS, *SURROUNDINGS])
 def test_a_guides_examples_run(name, postgres_url, redis_url, tmp_path):
-    program = "\n".join(blocks(CHECKOUT / "docs" / f"{name}.md", "python"))
-    assert "Queue(" in program
+    examples = blocks(CHECKOUT / "docs" / f"{name}.md", "python")
+    assert examples
+    before, after = SURROUNDINGS.get(name, ("", ""))
+    program = "\n".join([before, *map(runnable, examples), after])
     (tmp_path / "guide.py").write_text(program)
     redis = {"PGSQUEHUB_REDIS_URL": redis_url} if '"redis"' in program else {}
     run(tmp_path / "guide.py", PGSQUEHUB_DATABASE_URL=postgres_url, **redis)

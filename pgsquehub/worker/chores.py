@@ -3,11 +3,15 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 
-from pgsquehub.client.connections import Connection
+from pgsquehub.client.connections import Connection, Connections
+from pgsquehub.client.core import BaseQueue
+from pgsquehub.client.dispatching import refuse_unfit
 from pgsquehub.contract import operations
+from pgsquehub.contract.plans import adrive
 from pgsquehub.contract.producing import NewSchedule
-from pgsquehub.errors import StoreError
+from pgsquehub.errors import ConfigurationError, StoreError
 from pgsquehub.jobs.schedules import Schedule, tick_after
 
 logger = logging.getLogger("pgsquehub.worker")
@@ -15,15 +19,38 @@ logger = logging.getLogger("pgsquehub.worker")
 _TIDY_INTERVAL, _TIDY_STEP = 30.0, 1000
 _LONGEST_WAIT = 30.0  # another worker may have declared a schedule anew
 
+Chore = Callable[[], Awaitable[float]]  # each round gives the seconds until the next
 
-async def repeat(chore: Callable[[], Awaitable[float]], wait: float) -> None:
-    """Each round gives the seconds until the next."""
+
+async def chores_for(queue: BaseQueue, served: list[Connection], application: str) -> list[Chore]:
+    homes: dict[Connection, list[Schedule]] = {connection: [] for connection in served}
+    for schedule in queue.schedules.values():
+        homes.setdefault(await _home_of(schedule, queue.connections), []).append(schedule)
+    return [
+        chore
+        for connection, schedules in homes.items()
+        for chore in (Scheduler(connection, schedules, application).fire_due, partial(tidy, connection))
+    ]
+
+
+async def _home_of(schedule: Schedule, connections: Connections) -> Connection:
+    if connections.is_auto(schedule.connection):
+        home = connections.served("auto")[0]  # every process must agree on where a tick is decided
+    else:
+        home = await adrive(connections.choose(schedule.connection))
+    if home.kind == "sync":
+        raise ConfigurationError(f"The schedule {schedule.name!r} needs a store. Give it connection=.")
+    refuse_unfit([schedule.job], home)
+    return home
+
+
+async def repeat(chore: Chore, wait: float) -> None:
     while True:
         await asyncio.sleep(wait)
         wait = await attempt_once(chore)
 
 
-async def attempt_once(chore: Callable[[], Awaitable[float]]) -> float:
+async def attempt_once(chore: Chore) -> float:
     try:
         return await chore()
     except StoreError as error:

@@ -6,13 +6,10 @@ import math
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 from pgsquehub.client.core import BaseQueue
-from pgsquehub.client.dispatching import refuse_unfit
-from pgsquehub.contract.plans import adrive
-from pgsquehub.errors import ConfigurationError, StoreUnavailable
+from pgsquehub.errors import StoreUnavailable
 from pgsquehub.worker import chores
 from pgsquehub.worker.attempt import Attempt
 from pgsquehub.worker.feed import Feed
@@ -48,7 +45,10 @@ class Shift:
     async def start(self) -> None:
         try:
             await self._check_stores()
-            await self._start_chores()
+            served = [feed.connection for feed in self.feeds]
+            # The first round comes before any job, so that `drain` runs what its schedules have due.
+            for chore in await chores.chores_for(self.queue, served, self.settings.application):
+                self._spawn(chores.repeat(chore, await chores.attempt_once(chore)))
         except BaseException:
             await self._close()
             raise
@@ -167,30 +167,6 @@ class Shift:
                 errors.append(error)
         if len(errors) == len(self.feeds):
             raise errors[0]
-
-    async def _start_chores(self) -> None:
-        """The first round comes before any job, so that `drain` runs what its schedules have due."""
-        connections, served = self.queue.connections, [feed.connection for feed in self.feeds]
-        homes = {}
-        for schedule in self.queue.schedules.values():
-            # On auto, every process must agree on where a tick is decided.
-            is_auto = connections.is_auto(schedule.connection)
-            home = (
-                connections.served("auto")[0]
-                if is_auto
-                else await adrive(connections.choose(schedule.connection))
-            )
-            if home.kind == "sync":
-                raise ConfigurationError(
-                    f"The schedule {schedule.name!r} needs a store. Give it connection=."
-                )
-            refuse_unfit([schedule.job], home)
-            homes[schedule.name] = home
-        for connection in dict.fromkeys([*served, *homes.values()]):
-            schedules = [self.queue.schedules[name] for name, home in homes.items() if home is connection]
-            scheduler = chores.Scheduler(connection, schedules, self.settings.application)
-            for chore in (scheduler.fire_due, partial(chores.tidy, connection)):
-                self._spawn(chores.repeat(chore, await chores.attempt_once(chore)))
 
     def _only_stuck_are_left(self) -> bool:
         return self.runner.running <= self.runner.stuck
