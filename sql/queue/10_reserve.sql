@@ -150,7 +150,7 @@ begin
 end $$;
 
 -- Reserves from each queue in turn until it has max_jobs. `heads` is the inside of a JSON array of
--- [id, token, attempts, job, queue, extras, place]; `payloads` has theirs, each after a separator.
+-- [id, token, attempts, job, queue, extras, place]; `payloads` has theirs, with a separator between.
 create function pgsquehub._reserve(
     inout cursors pgsquehub._cursor[], max_jobs integer, lease interval,
     max_recovered integer, max_limited integer, now timestamptz,
@@ -195,7 +195,7 @@ begin
             parked = false,
             holds_slot = limit_id is not null
         where ctid = any (picked)
-        returning priority, due_at, id, payload::text, concat(
+        returning priority, due_at, id, payload, concat(
             '[', id, ',', token, ',', attempts, ',', to_json(job), ',"', queue, '",',
             case when num_nonnulls(options, composition_id, limit_id, unknown_since) = 0
                 and id <> all (recovered)
@@ -209,6 +209,7 @@ begin
             ) end
         ) as head
     )
-    select string_agg(t.head, ','), chr(30) || string_agg(t.payload, chr(30)) into heads, payloads
+    -- Payloads are read only here, since each copy of a large one is felt.
+    select string_agg(t.head, ','), string_agg(t.payload::text, chr(30)) into heads, payloads
     from (select * from taken order by priority desc, due_at, id) t;
 end $$;

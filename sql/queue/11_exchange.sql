@@ -74,8 +74,9 @@ begin
 
     return concat(
         '{', findings, '"cursor":' || to_json(reply.cursors::text)::text || ',',
-        '"stale":[', array_to_string(stale, ','), '],"jobs":[', reply.heads, ']}', reply.payloads
-    );
+        '"stale":[', array_to_string(stale, ','), '],"jobs":[', reply.heads, ']}',
+        case when reply.reserved > 0 then chr(30) end
+    ) || coalesce(reply.payloads, '');
 end $$;
 
 -- A row that someone else has locked is left for the next renewal, so this never waits.

@@ -53,10 +53,11 @@ class PostgresSession:
     def _adopt(self, connection: AnyConnection) -> Wire:
         self.close()
         self._wire = self._server.wire(connection)
-        self._closer = weakref.finalize(self, _close, connection, os.getpid())
+        self._closer = weakref.finalize(self, _close, connection, self._wire, os.getpid())
         return self._wire
 
 
-def _close(connection: AnyConnection, owner: int) -> None:
+def _close(connection: AnyConnection, wire: Wire, owner: int) -> None:
+    """`connection` is only kept alive until now, since psycopg warns of one that is dropped open."""
     if os.getpid() == owner:  # a forked child must not hang up on its parent's behalf
-        connection.pgconn.finish()
+        wire.close()

@@ -16,6 +16,7 @@ from psycopg import pq
 
 from pgsquehub.backends.postgres.failures import refusal, unavailable
 from pgsquehub.backends.postgres.statements import Parameters, is_worth_preparing
+from pgsquehub.backends.postgres.watcher import Watcher
 from pgsquehub.errors import StoreError, StoreUnavailable
 
 _READ, _WRITE = select.POLLIN, select.POLLIN | select.POLLOUT
@@ -40,6 +41,7 @@ class Wire:
         self._timeout = timeout
         self._prepared: dict[str, bytes] = {}
         self._socket = self.pgconn.socket
+        self._watcher: Watcher | None = None
         self._poller = select.poll()
         self._poller.register(self._socket, _READ)
 
@@ -48,6 +50,7 @@ class Wire:
         return self.pgconn.status == pq.ConnStatus.OK and not self._poller.poll(0)
 
     def close(self) -> None:
+        self._stop_watching()
         self.pgconn.finish()
 
     def call(self, statement: str, parameters: Parameters = ()) -> bytes:
@@ -59,9 +62,15 @@ class Wire:
 
     async def acall(self, statement: str, parameters: Parameters = ()) -> bytes:
         conversation, deadline = self._converse(statement, parameters), self._deadline(parameters)
+        watcher = self._watcher
+        if watcher is None or watcher.loop is not asyncio.get_running_loop():
+            watcher = self._watch_anew()
         try:
             while True:
-                await self._ready(next(conversation), deadline)
+                is_ready = await watcher.wait(next(conversation) == _WRITE, deadline - time.monotonic())
+                # After a blocked loop, the time can run out with the reply already here.
+                if not is_ready and not self._poller.poll(0):
+                    raise self._silence()
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
         except BaseException as error:
@@ -79,22 +88,15 @@ class Wire:
         except BaseException as error:
             raise self._after(error) from error.__cause__
 
-    async def _ready(self, events: int, deadline: float) -> None:
-        loop = asyncio.get_running_loop()
-        ready: asyncio.Future[bool] = loop.create_future()
-        loop.add_reader(self._socket, _resolve, ready, True)
-        if events == _WRITE:
-            loop.add_writer(self._socket, _resolve, ready, True)
-        timer = loop.call_later(deadline - time.monotonic(), _resolve, ready, False)
-        try:
-            # After a blocked loop, the timer can fire with the reply already here.
-            if not await ready and not self._poller.poll(0):
-                raise self._silence()
-        finally:
-            timer.cancel()
-            loop.remove_reader(self._socket)
-            if events == _WRITE:
-                loop.remove_writer(self._socket)
+    def _watch_anew(self) -> Watcher:
+        self._stop_watching()
+        self._watcher = Watcher(self._socket)
+        return self._watcher
+
+    def _stop_watching(self) -> None:
+        if self._watcher:
+            self._watcher.close()
+            self._watcher = None
 
     def _deadline(self, parameters: Parameters) -> float:
         return time.monotonic() + self._timeout + sum(map(len, filter(None, parameters))) * _SECONDS_PER_BYTE
@@ -157,8 +159,3 @@ class Wire:
             error = psycopg.errors.error_from_result(last)
             raise refusal(self._place, error.sqlstate, error.diag.message_primary or str(error))
         return (last.get_value(0, 0) if last.ntuples else None) or b"null"
-
-
-def _resolve(future: asyncio.Future[bool], value: bool) -> None:
-    if not future.done():
-        future.set_result(value)
