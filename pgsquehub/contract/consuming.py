@@ -4,6 +4,11 @@ A job can be reserved ahead of a free slot. The store marks such a reservation, 
 the worker confirms that the job is about to start. A worker must confirm before it starts a job's last
 try, and before it starts any job that has been `lost`. So if one of those is found expired with its mark
 still on, it has not run, and the crash costs it nothing.
+
+To recover a job is to take it from a worker whose lease has expired. A worker that was frozen or cut off
+must not recover its own jobs, which are still running. It cannot rule that out by itself, since its call may
+reach the store long after it was made. So each call that may recover jobs has a `recover_until`: a time on
+the store's clock, before any of the caller's leases ends. A call that arrives later recovers nothing.
 """
 
 from collections.abc import Sequence
@@ -89,7 +94,7 @@ class Demand(Struct, kw_only=True, gc=False):
     # from the last, to keep the reply's payloads within about `max_bytes`. It need not count limited ones.
     ahead: int = 0
     max_bytes: int = 6_000_000
-    may_recover: bool = True  # whether jobs with an expired lease may be taken
+    recover_until: float | None = None  # seconds since the epoch, or None for no limit
     # Whether a job may have become available in the middle of a line, as after a wake-up. Without this
     # hint, a session may take up to a second to notice one.
     woken: bool = True
@@ -110,6 +115,7 @@ class Exchange(Struct, kw_only=True, gc=False):
 
 class Exchanged(Struct, gc=False):
     jobs: list[Reservation] = []  # in the order in which they should start
+    lease_until: float = 0.0  # seconds since the epoch, on the store's clock; none of `jobs` expires sooner
     stale: list[int] = []  # ids whose acknowledgement or outcome was refused
     # Ids among `starting` that must not start, and are to be released: the token is stale, the
     # job or its composition is cancelled, or someone else has the job locked.
@@ -128,3 +134,4 @@ class Renewed(Struct):
     lost: list[int]  # ids whose token is stale
     cancelled: list[int]  # ids, still held and renewed, whose composition has been cancelled
     interrupted: list[int] = []  # ids, likewise, that have themselves been cancelled
+    lease_until: float | None = None  # as in `Exchanged`, if a lease was given

@@ -48,7 +48,7 @@ class Source:
 
 
 class Attempt(Struct, eq=False, gc=False):
-    """Its times are on the monotonic clock.
+    """Its times are on the monotonic clock, except for `lease_until`.
 
     The garbage collector does not track it, so `task` and its place in `held` must be cleared by hand.
     """
@@ -59,6 +59,7 @@ class Attempt(Struct, eq=False, gc=False):
     demanded_at: float  # when the call that reserved it was sent
     reserved_at: float  # infinity once the store has been told how long after this it started
     renewed_at: float  # infinity once the lease is known to be lost
+    lease_until: float  # on the store's clock
     start_by: float  # if it has not started by then, it is handed back
     is_ahead: bool  # it was reserved without a free slot, or has had to wait since
     state: State = "waiting"

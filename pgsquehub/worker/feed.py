@@ -156,16 +156,22 @@ class Feed:
         if self.source.transactions:
             await self.source.transactions.aclose()
 
-    def leases_may_have_expired(self, now: float) -> bool:
-        """Whether this worker's own leases may have expired, as after an outage or a freeze.
+    def recover_until(self) -> float | None:
+        """The time on the store's clock until which a call may recover jobs whose leases have expired.
 
-        It must then recover no expired job, since that job may still be running here.
+        That is while this worker's own leases all have half their length left. Later, as after an outage or a
+        freeze, a job that looks abandoned may still be running here.
         """
+        first_end = math.inf
         try:
-            oldest = next((each for each in self.source.held.values() if not each.is_lost), None)
+            for attempt in self.source.held.values():
+                if not attempt.is_lost:
+                    first_end = min(first_end, attempt.lease_until)
+                    if attempt.renewed_at == attempt.demanded_at:  # never renewed, so the rest end no sooner
+                        break
         except RuntimeError:  # the monitor thread has just handed some back
-            return self.leases_may_have_expired(now)
-        return oldest is not None and now - oldest.renewed_at > self._settings.lease / 2
+            return self.recover_until()
+        return None if first_end == math.inf else first_end - self._settings.lease / 2
 
     def _may_rest(self) -> bool:
         return (
@@ -231,7 +237,7 @@ class Feed:
             lease=self._settings.lease,
             limited=grant.limited,
             ahead=grant.ahead,
-            may_recover=not self.leases_may_have_expired(now),
+            recover_until=self.recover_until(),
             woken=is_woken,
             worker=self.worker_id,
             number=number,
@@ -275,6 +281,7 @@ class Feed:
                 sent_at,
                 now,
                 sent_at,
+                reply.lease_until,
                 start_by,
                 is_ahead,
             )

@@ -74,10 +74,8 @@ async def run_once(routine: Routine) -> float:
 
 async def _collect_expired(feed: Feed, lease: float) -> float:
     """Frees what dead workers' jobs hold in queues that no one is reserving from."""
-    began = time.monotonic()
-    if feed.leases_may_have_expired(began):
-        return _RETRY_INTERVAL
-    if await feed.source.connection.backend.arun(operations.collect_expired(_STEP)) >= _STEP:
+    began, backend = time.monotonic(), feed.source.connection.backend
+    if await backend.arun(operations.collect_expired(_STEP, feed.recover_until())) >= _STEP:
         return 0.0
     spacing = min((time.monotonic() - began) * _COLLECT_SPACING, _TIDY_INTERVAL)
     return max(min(_COLLECT_INTERVAL, max(lease, 1)), spacing)
@@ -85,10 +83,10 @@ async def _collect_expired(feed: Feed, lease: float) -> float:
 
 async def _expire_jobs(feed: Feed, may_stop_soon: bool) -> float:
     """Ends the jobs that are past their expiry and that no one will reserve, as in a paused queue."""
-    # After an outage, a job that is running here may look as if no one held it.
-    if feed.leases_may_have_expired(time.monotonic()):
-        return _RETRY_INTERVAL
-    step = partial(feed.source.connection.backend.arun, operations.expire_jobs(_STEP))
+
+    async def step() -> int:
+        return await feed.source.connection.backend.arun(operations.expire_jobs(_STEP, feed.recover_until()))
+
     expired = await step()
     while expired and may_stop_soon:  # `drain` may get no second round
         expired = await step()

@@ -139,8 +139,9 @@ class Monitor:
         now, by_id = monotonic(), {attempt.reservation.id: attempt for attempt in attempts}
         tokens = [attempt.reservation.token for attempt in by_id.values()]
         renewed = self._call(operations.renew(list(by_id), tokens, lease))
-        for attempt in by_id.values() if lease else ():
-            attempt.renewed_at = max(attempt.renewed_at, now)
+        if renewed.lease_until is not None:
+            for attempt in by_id.values():
+                attempt.renewed_at, attempt.lease_until = max(attempt.renewed_at, now), renewed.lease_until
         for job_id in renewed.cancelled:
             by_id[job_id].context.cancel_requested = True
         for job_id in renewed.lost:

@@ -26,14 +26,16 @@ begin
 end $$;
 
 -- Extends the leases, unless `lease` is null. Either way it says which reservations are `lost`, which jobs'
--- compositions are `cancelled`, and which jobs are themselves `interrupted`.
+-- compositions are `cancelled`, and which jobs are themselves `interrupted`. No extended lease ends
+-- before `lease_until`, in seconds since the epoch.
 create function pgsquehub._renew(
     ids bigint[], tokens bigint[], lease float8,
-    out lost bigint[], out cancelled bigint[], out interrupted bigint[]
+    out lost bigint[], out cancelled bigint[], out interrupted bigint[], out lease_until float8
 )
 language plpgsql as $$
 begin
     if lease is not null then
+        _renew.lease_until := date_part('epoch', clock_timestamp()) + lease;
         update pgsquehub.queue_jobs
         set lease_until = pgsquehub._due_at(lease, null)
         where id = any (array(
@@ -54,6 +56,12 @@ begin
     from unnest(ids, tokens) held (id, token)
     left join pgsquehub.queue_jobs j on j.id = any (array[held.id]) and j.token = any (array[held.token]);
 end $$;
+
+-- Whether a call may recover jobs whose leases have expired. A worker gives a time before its own leases end, in
+-- seconds since the epoch, so that a call that arrives late does not take the jobs that it is still running.
+create function pgsquehub._may_recover(recover_until float8) returns boolean
+language sql
+return date_part('epoch', clock_timestamp()) >= recover_until is not true;
 
 -- Records that the tries of some locked jobs ended with expired leases. Returns the new places of their rows.
 --

@@ -88,7 +88,7 @@ create function pgsquehub._exchange(
     starting_ids bigint[] default null, starting_tokens bigint[] default null,
     queues text[] default null, cursors pgsquehub._cursor[] default null,
     max_jobs integer default 0, lease float8 default null, max_limited integer default 0,
-    jobs_ahead integer default 0, max_bytes bigint default null, may_recover boolean default true,
+    jobs_ahead integer default 0, max_bytes bigint default null, recover_until float8 default null,
     holder text default null, number integer default null
 ) returns table (head text, payload json)
 language plpgsql
@@ -99,6 +99,7 @@ as $$
 declare
     is_sweep constant boolean := cursors is null;
     now timestamptz;
+    may_recover boolean;
     swept timestamptz;
     pick record;
     picked tid[] := '{}';
@@ -122,6 +123,8 @@ begin
 
     if max_jobs > 0 then
         now := clock_timestamp();
+        may_recover := pgsquehub._may_recover(recover_until);
+        head := concat(head, '"lease_until":', date_part('epoch', now) + lease, ',');
         if is_sweep then
             queues := pgsquehub._queues_to_sweep(queues);
             cursors := pgsquehub._sweep(queues, greatest(max_jobs, 8), now);

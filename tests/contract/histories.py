@@ -66,7 +66,7 @@ demands = st.fixed_dictionaries(
         "limited": st.sampled_from([50, 50, 1, 0]),
         "ahead": st.sampled_from([0, 1, 2, 50]),
         "max_bytes": st.sampled_from([6_000_000] * 5 + [20]),
-        "may_recover": mostly_true,
+        "recover_until": mostly_true.map(lambda may_recover: None if may_recover else 0),
         "woken": mostly_true.map(lambda is_busy: not is_busy),
     }
 )

@@ -272,7 +272,7 @@ class StoreMachine(RuleBasedStateMachine):
     def crash_again_and_again(self, name, demand, times, confirm):
         """Only a job that is lost more than once shows all that its marks are for."""
         for _ in range(times):
-            self.exchange(name, histories.Trip(demand=demand | {"woken": True, "may_recover": True}))
+            self.exchange(name, histories.Trip(demand=demand | {"woken": True, "recover_until": None}))
             self.exchange(name, histories.Trip(starting=[confirm]))
             self.expire_worker(name)
 

@@ -134,7 +134,7 @@ class ModelWorker:
             available = [
                 job
                 for job in owed
-                if job.queue not in excused and model.is_available(job, demand.may_recover)
+                if job.queue not in excused and model.is_available(job, demand.recover_until is None)
             ]
             return [job for job in available if has_room_for_limited or not job.limit]
 
@@ -149,7 +149,7 @@ class ModelWorker:
         assert sum(job.state == "ready" for _, job in given if job.limit) <= demand.limited
         taken = []
         for held, job in sorted(given, key=lambda pair: demand.queues.index(pair[1].queue)):
-            assert model.is_available(job, demand.may_recover)
+            assert model.is_available(job, demand.recover_until is None)
             assert [other for other in still_owed() if goes_before(other, job)] == []
             model.turns.keep_only(owed_a_turn(), demand.queues)
             model.turns.check_start(job, owed_a_turn())

@@ -148,7 +148,7 @@ def test_an_expired_token_works_until_the_job_is_reserved_again(queue, consumer)
     acknowledged, renewed = consumer.reserve()
     consumer.expire(acknowledged)
     consumer.expire(renewed)
-    assert consumer.reserve(may_recover=False) == []
+    assert consumer.reserve(recover_until=0) == []
     assert consumer.ack(acknowledged)
     assert consumer.renew(renewed)
     assert (consumer.reserve(), counts(queue)) == ([], (0, 0, 1, 0))

@@ -134,11 +134,33 @@ def test_a_refund_takes_off_that_many_attempts(queue, consumer):
     assert queue.failed.get(job_id).attempts == 1
 
 
+def test_a_reply_says_when_its_leases_end_on_the_stores_clock(queue, consumer):
+    queue.dispatch(Note("job"))
+    before = consumer.now()
+    reserved = consumer.exchange([], ["default"], 1, lease=100)
+    [held] = reserved.jobs
+    renewed = consumer.run(operations.renew([held.id], [held.token], 200))
+    assert before - 0.001 < reserved.lease_until - 100 <= renewed.lease_until - 200 < consumer.now() + 0.001
+    assert consumer.run(operations.renew([held.id], [held.token], None)).lease_until is None
+
+
+@pytest.mark.parametrize("way", ["reserve", "collect"])
+def test_a_call_recovers_jobs_only_if_it_arrives_in_time(queue, consumer, way):
+    def recover(until):
+        if way == "reserve":
+            return len(consumer.reserve(recover_until=until))
+        return consumer.run(operations.collect_expired(100, until))
+
+    queue.dispatch(Note("expired"), limit=ONE_AT_A_TIME)
+    consumer.expire(take(consumer))
+    assert (recover(consumer.now()), recover(consumer.now() + 60)) == (0, 1)
+
+
 def test_expired_jobs_are_left_to_others_by_a_worker_that_may_not_recover(queue, consumer):
     queue.dispatch_many([Note("expired"), Note("fresh")])
     consumer.expire(take(consumer))
-    assert [label_of(held) for held in consumer.reserve(may_recover=False)] == ["fresh"]
-    assert consumer.exchange([], ["default"], 5, may_recover=False).wake_in > 1
+    assert [label_of(held) for held in consumer.reserve(recover_until=0)] == ["fresh"]
+    assert consumer.exchange([], ["default"], 5, recover_until=0).wake_in > 1
     assert consumer.labels() == ["expired"]
 
 
@@ -230,7 +252,7 @@ def test_collecting_frees_the_slot_of_an_expired_job_in_a_paused_queue(queue, co
     assert collect(consumer) == 0
     consumer.expire(held)
     if was_seen:
-        assert consumer.reserve(may_recover=False) == []
+        assert consumer.reserve(recover_until=0) == []
     queue.pause("default")
     assert consumer.reserve(queue="mail") == []
 
@@ -252,7 +274,7 @@ def test_collecting_leaves_plain_jobs_and_those_that_were_renewed_late(queue, co
     plain, late = consumer.reserve(worker="w")
     consumer.expire(plain)
     consumer.expire(late)
-    assert consumer.reserve(may_recover=False) == []
+    assert consumer.reserve(recover_until=0) == []
     assert consumer.renew(late)
     assert collect(consumer) == 0
     assert consumer.ack(plain)

@@ -202,7 +202,7 @@ def test_a_job_whose_lease_has_expired_runs_again_before_the_next(consumer, opti
     consumer.expire(lost)
     assert add(consumer, "next", **options) != lost.id
     consumer.hasten()
-    assert consumer.reserve(may_recover=False) == []
+    assert consumer.reserve(recover_until=0) == []
     assert labels_left(consumer) == ["lost", "next"]
     assert not consumer.ack(lost)
 

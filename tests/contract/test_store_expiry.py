@@ -184,6 +184,15 @@ def test_a_lost_job_is_not_recovered_after_its_time_and_frees_its_slot(consumer,
     assert consumer.labels() == ["next"]
 
 
+@any_job
+def test_a_call_that_is_too_late_to_recover_does_not_end_a_job_that_may_still_run(consumer, options):
+    consumer.expire(take_then_outlive(consumer, **options))
+    now = consumer.now()
+    assert consumer.reserve(recover_until=now) == []
+    assert consumer.run(operations.expire_jobs(100, now)) == 0
+    assert consumer.run(operations.expire_jobs(100, now + 60)) == 1
+
+
 def test_a_retry_by_hand_has_no_expiry(consumer):
     held = take_then_outlive(consumer)
     consumer.fail(held)

@@ -7,7 +7,6 @@ import pytest
 from msgspec.structs import replace
 
 from pgsquehub.contract import operations
-from pgsquehub.contract.consuming import Renewed
 from pgsquehub.contract.job_info import MAX_KEPT_ERRORS, MAX_KEPT_MESSAGE, Progress
 from pgsquehub.contract.producing import StoredLimit
 from tests.contract.consumer import LEASE
@@ -286,7 +285,8 @@ def test_an_interrupted_job_stays_with_its_worker_which_is_told(consumer):
     assert interrupt(consumer, flagged) == 1
     for lease in (LEASE, None):
         renew = operations.renew([flagged.id, other.id], [flagged.token, other.token], lease)
-        assert consumer.run(renew) == Renewed(lost=[], cancelled=[], interrupted=[flagged.id])
+        renewed = consumer.run(renew)
+        assert (renewed.lost, renewed.cancelled, renewed.interrupted) == ([], [], [flagged.id])
     assert consumer.exchange(starting=held).unconfirmed == [flagged.id]
     assert consumer.find(flagged.id).state == "reserved"
 

@@ -9,7 +9,7 @@ import sys
 import psycopg
 import pytest
 
-from pgsquehub import StoreUnavailable
+from pgsquehub import Limit, StoreUnavailable
 from pgsquehub.backends.postgres.url import parameters
 from pgsquehub.embedded import PrivateServer
 from pgsquehub.migrations import upgrade
@@ -89,6 +89,22 @@ def test_after_a_freeze_a_worker_does_not_take_over_its_own_running_job(rig):
         wait_until(lambda: rig.count("ready"))
         worker.signal_group(signal.SIGCONT)
         wait_until(lambda: rig.count("reserved"))
+    rig.let_go("job")
+    assert (rig.settled(), rig.attempts("job")) == ([], [1])
+
+
+@side_by_side({}, {"limit": Limit("one", 1)}, {"expires": 2})
+def test_a_call_that_arrives_after_the_lease_has_ended_spares_the_workers_own_job(rig, options):
+    proxy = rig.enter_context(Proxy(rig.url))
+    rig.work("--lease", 2, "--sleep", 0.01, url=proxy.url)
+    with proxy.delaying(b"\r\nrenew\r\n" if rig.is_redis else b"._renew("):
+        rig.hold("job", **options)
+        rig.started("job")
+        with proxy.delaying():  # The worker makes these calls while its lease is still fresh.
+            wait_until(lambda: not rig.count("reserved"))
+            requests = proxy.requests
+        wait_until(lambda: proxy.requests > requests + 10)
+    wait_until(lambda: rig.count("reserved"))
     rig.let_go("job")
     assert (rig.settled(), rig.attempts("job")) == ([], [1])
 

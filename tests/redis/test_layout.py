@@ -83,7 +83,7 @@ def use_every_feature(backend):
     exchange(backend, max_jobs=1)
     exchange(backend, lease=0)
     dispatch(backend, job(queue="mail", limit=StoredLimit("open", 1, None, None)))
-    exchange(backend, may_recover=False)  # finds that lease expired
+    exchange(backend, recover_until=0)  # finds that lease expired
     dispatch(backend, job(delay=600, unique="later", tags=("order:1",)))
     worker = {"id": "w", "host": "h", "pid": 1, "version": "1", "queues": (), "concurrency": 1, "running": ()}
     backend.run(operations.announce_worker(Announcement(**worker, lifetime=60)))

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from contextlib import contextmanager
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -37,6 +38,7 @@ class Proxy:
         self._links = set()
         self._freeze_new = False
         self._doomed_request = None
+        self._delays = []
         self._listener = None
 
     def __enter__(self):
@@ -84,6 +86,16 @@ class Proxy:
         """Forwards the next request that holds these bytes, and drops its connection when the reply comes."""
         self._doomed_request = containing
 
+    @contextmanager
+    def delaying(self, containing=b""):
+        """Keeps back each request that holds these bytes, until the block ends."""
+        over = asyncio.Event()
+        self._delays.append((containing, over))
+        try:
+            yield
+        finally:
+            self._loop.call_soon_threadsafe(over.set)
+
     def _run(self):
         with self._runner:
             self._loop.run_forever()
@@ -119,6 +131,9 @@ class Proxy:
         try:
             while data := await source.read(1 << 16):
                 await link.flowing.wait()
+                for containing, over in self._delays:
+                    if sink is link.server and containing in data:
+                        await over.wait()
                 if sink.is_closing():
                     break
                 if sink is link.client and link.drop_reply:

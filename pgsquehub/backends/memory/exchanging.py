@@ -9,6 +9,7 @@ from itertools import groupby, islice
 from msgspec import Raw
 
 from pgsquehub.backends.memory.jobs import JobRecord, Lease
+from pgsquehub.backends.memory.leases import may_recover
 from pgsquehub.backends.memory.limits import Limits
 from pgsquehub.backends.memory.state import State
 from pgsquehub.contract.consuming import Demand, Exchange, Exchanged, Extras, Outcome, Reservation
@@ -25,6 +26,7 @@ def exchange(state: State, request: Exchange) -> Exchanged:
         unconfirmed=[held.id for held in request.starting if not _confirm(state, held)],
     )
     if request.demand:
+        reply.lease_until = time.time() + request.demand.lease
         reply.jobs, reply.wake_in = _reserve(state, request.demand)
         reply.has_limited = any(job.new.limit for job in _jobs_in_order(state, request.demand))
         reply.restarts = state.restarts
@@ -58,7 +60,7 @@ def _reserve(state: State, demand: Demand) -> tuple[list[Reservation], float | N
             continue
         if job.has_expired_lease(now) and state.is_cancel_requested(job):
             state.cancel(job)
-        elif job.is_overdue(now):
+        elif job.is_overdue(now) and (not job.lease or may_recover(demand.recover_until, now)):
             state.expire(job)
 
     now = time.time()  # a follow-up may have just fallen due
@@ -67,7 +69,9 @@ def _reserve(state: State, demand: Demand) -> tuple[list[Reservation], float | N
     limited = payload_bytes = 0
 
     def may_start(job: JobRecord) -> bool:
-        if (job.lease and not demand.may_recover) or (job.new.limit and limited == demand.limited):
+        if job.lease and not may_recover(demand.recover_until, now):
+            return False
+        if job.new.limit and limited == demand.limited:
             return False
         return limits.has_room(job)
 

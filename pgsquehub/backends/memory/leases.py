@@ -8,14 +8,14 @@ from pgsquehub.contract.consuming import Outcome, Renewed
 
 
 def renew(state: State, ids: list[int], tokens: list[int], seconds: float | None) -> Renewed:
-    reply = Renewed(lost=[], cancelled=[])
+    reply = Renewed(lost=[], cancelled=[], lease_until=None if seconds is None else time.time() + seconds)
     for job_id, token in zip(ids, tokens, strict=True):
         job = state.held(job_id, token)
         if job is None or job.lease is None:
             reply.lost.append(job_id)
             continue
-        if seconds is not None:
-            job.lease.until = time.time() + seconds
+        if reply.lease_until is not None:
+            job.lease.until = reply.lease_until
         if state.is_composition_cancelled(job):
             reply.cancelled.append(job_id)
         if job.is_interrupted:
@@ -38,8 +38,14 @@ def expire_worker(state: State, worker: str, queues: list[str]) -> int:
     return len(held)
 
 
-def collect_expired(state: State, limit: int) -> int:
+def may_recover(recover_until: float | None, now: float) -> bool:
+    return recover_until is None or now < recover_until
+
+
+def collect_expired(state: State, limit: int, recover_until: float | None) -> int:
     now = time.time()
+    if not may_recover(recover_until, now):
+        return 0
     jobs = [
         job
         for job in state.jobs.values()

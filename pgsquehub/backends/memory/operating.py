@@ -4,6 +4,7 @@ import math
 import time
 
 from pgsquehub.backends.memory.jobs import JobRecord
+from pgsquehub.backends.memory.leases import may_recover
 from pgsquehub.backends.memory.state import State
 from pgsquehub.contract.job_info import HistorySettings
 
@@ -29,8 +30,10 @@ def cancel_composition(state: State, composition_id: str) -> bool:
     return True
 
 
-def expire_jobs(state: State, limit: int) -> int:
+def expire_jobs(state: State, limit: int, recover_until: float | None) -> int:
     now = time.time()
+    if not may_recover(recover_until, now):
+        return 0
     jobs = [job for job in state.jobs.values() if job.is_overdue(now)][:limit]
     for job in jobs:
         state.expire(job)

@@ -14,7 +14,7 @@ _STATEMENT = """select head, payload from pgsquehub._exchange(
     ack_compositions => {}::text[], outcomes => {}::json,
     starting_ids => {}::bigint[], starting_tokens => {}::bigint[],
     queues => {}::text[], cursors => {}::pgsquehub._cursor[], max_jobs => {}::int, lease => {}::float8,
-    max_limited => {}::int, jobs_ahead => {}::int, max_bytes => {}::bigint, may_recover => {}::bool,
+    max_limited => {}::int, jobs_ahead => {}::int, max_bytes => {}::bigint, recover_until => {}::float8,
     holder => {}::text, number => {}::int)"""
 _NO_DEMAND = (None, None, b"0", *[None] * 7)
 
@@ -61,7 +61,7 @@ def call_of(request: Exchange, cursors: Sequence[str] | None = None) -> Call:
         b"%d" % demand.limited,
         b"%d" % demand.ahead,
         b"%d" % demand.max_bytes if demand.ahead else None,
-        b"t" if demand.may_recover else b"f",
+        None if demand.recover_until is None else b"%f" % demand.recover_until,
         demand.worker.encode() if demand.worker else None,
         b"%d" % demand.number,
     )

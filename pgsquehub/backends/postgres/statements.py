@@ -27,6 +27,11 @@ def _value(expression: str) -> str:
     return f"select to_json({expression})"
 
 
+def _recovering(count: str) -> str:
+    """Adds the parameter `recover_until` to a call that gives a count."""
+    return f"select coalesce((select {count} where pgsquehub._may_recover({{}}::float8)), 0)"
+
+
 _FAILED = """select id, job, queue, payload::text, attempts, error_type, message, traceback, failed_at,
     composition_id from pgsquehub.queue_failed_jobs"""
 _OLDEST_FAILED = "pgsquehub._oldest_failed(to_timestamp({}::float8), {}::int)"
@@ -42,8 +47,8 @@ _STATEMENTS = {
     "renew": _value("pgsquehub._renew({}::bigint[], {}::bigint[], {}::float8)"),
     "undo_exchange": "select pgsquehub._undo_exchange({}::text, {}::int, {}::text[])",
     "expire_worker": "select pgsquehub._expire_worker({}::text, {}::text[])",
-    "collect_expired": "select pgsquehub._collect_expired({}::int)",
-    "expire_jobs": "select pgsquehub.expire_jobs({}::int)",
+    "collect_expired": _recovering("pgsquehub._collect_expired({}::int)"),
+    "expire_jobs": _recovering("pgsquehub.expire_jobs({}::int)"),
     "result": _row("select state, result::text, message from pgsquehub.job_result({}::bigint)"),
     "hasten": "select pgsquehub._hasten({}::text[], {}::bool)",
     "find_job": "select pgsquehub._find_job({}::bigint)",

@@ -38,7 +38,7 @@ ROUTES = {
     "undo_exchange": Route("leases.undo_exchange", Access.UPDATES),
     "expire_worker": Route("leases.expire_worker", Access.UPDATES),
     "collect_expired": Route("leases.collect_expired", Access.UPDATES),
-    "expire_jobs": Route("expiry.end_past", Access.UPDATES),
+    "expire_jobs": Route("expiry.expire_jobs", Access.UPDATES),
     "hasten": Route("overdue.hasten", Access.UPDATES),
     "take_steps": Route("checkpoints.take", Access.UPDATES, arguments.take_steps),
     "gather": Route("checkpoints.gather", Access.ADDS, arguments.gather),

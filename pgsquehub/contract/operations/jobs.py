@@ -58,21 +58,22 @@ def expire_worker(worker: str, queues: list[str]) -> Operation[int]:
     return Operation("expire_worker", (worker, queues), decoder_for(int))
 
 
-def collect_expired(limit: int) -> Operation[int]:
+def collect_expired(limit: int, recover_until: float | None = None) -> Operation[int]:
     """Recover up to `limit` jobs of any queue whose expired leases hold others up. Gives how many.
 
     One under a limit gives up its slot and goes back in line, as `lost`. A cancelled member is removed.
+    After `recover_until`, it does nothing.
     """
-    return Operation("collect_expired", (limit,), decoder_for(int))
+    return Operation("collect_expired", (limit, recover_until), decoder_for(int))
 
 
-def expire_jobs(limit: int) -> Operation[int]:
+def expire_jobs(limit: int, recover_until: float | None = None) -> Operation[int]:
     """End up to `limit` jobs, of any queue, that are past their expiry and have no live lease.
 
     Gives how many. Reserving may end such jobs too. They count as cancelled in compositions and counts.
-    A kept result says "cancelled", with the message "expired".
+    A kept result says "cancelled", with the message "expired". After `recover_until`, it does nothing.
     """
-    return Operation("expire_jobs", (limit,), decoder_for(int))
+    return Operation("expire_jobs", (limit, recover_until), decoder_for(int))
 
 
 def result(job_id: int) -> Operation[StoredResult]:

@@ -1698,14 +1698,16 @@ begin
 end $$;
 
 -- Extends the leases, unless `lease` is null. Either way it says which reservations are `lost`, which jobs'
--- compositions are `cancelled`, and which jobs are themselves `interrupted`.
+-- compositions are `cancelled`, and which jobs are themselves `interrupted`. No extended lease ends
+-- before `lease_until`, in seconds since the epoch.
 create or replace function pgsquehub._renew(
     ids bigint[], tokens bigint[], lease float8,
-    out lost bigint[], out cancelled bigint[], out interrupted bigint[]
+    out lost bigint[], out cancelled bigint[], out interrupted bigint[], out lease_until float8
 )
 language plpgsql as $$
 begin
     if lease is not null then
+        _renew.lease_until := date_part('epoch', clock_timestamp()) + lease;
         update pgsquehub.queue_jobs
         set lease_until = pgsquehub._due_at(lease, null)
         where id = any (array(
@@ -1726,6 +1728,12 @@ begin
     from unnest(ids, tokens) held (id, token)
     left join pgsquehub.queue_jobs j on j.id = any (array[held.id]) and j.token = any (array[held.token]);
 end $$;
+
+-- Whether a call may recover jobs whose leases have expired. A worker gives a time before its own leases end, in
+-- seconds since the epoch, so that a call that arrives late does not take the jobs that it is still running.
+create or replace function pgsquehub._may_recover(recover_until float8) returns boolean
+language sql
+return date_part('epoch', clock_timestamp()) >= recover_until is not true;
 
 -- Records that the tries of some locked jobs ended with expired leases. Returns the new places of their rows.
 --
@@ -3814,7 +3822,7 @@ create or replace function pgsquehub._exchange(
     starting_ids bigint[] default null, starting_tokens bigint[] default null,
     queues text[] default null, cursors pgsquehub._cursor[] default null,
     max_jobs integer default 0, lease float8 default null, max_limited integer default 0,
-    jobs_ahead integer default 0, max_bytes bigint default null, may_recover boolean default true,
+    jobs_ahead integer default 0, max_bytes bigint default null, recover_until float8 default null,
     holder text default null, number integer default null
 ) returns table (head text, payload json)
 language plpgsql
@@ -3825,6 +3833,7 @@ as $$
 declare
     is_sweep constant boolean := cursors is null;
     now timestamptz;
+    may_recover boolean;
     swept timestamptz;
     pick record;
     picked tid[] := '{}';
@@ -3848,6 +3857,8 @@ begin
 
     if max_jobs > 0 then
         now := clock_timestamp();
+        may_recover := pgsquehub._may_recover(recover_until);
+        head := concat(head, '"lease_until":', date_part('epoch', now) + lease, ',');
         if is_sweep then
             queues := pgsquehub._queues_to_sweep(queues);
             cursors := pgsquehub._sweep(queues, greatest(max_jobs, 8), now);

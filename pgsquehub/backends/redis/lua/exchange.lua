@@ -41,7 +41,9 @@ function exchange.run(ids, tokens, details, starting_ids, starting_tokens, deman
     local reservations, served, left
     reservations, payloads, served, left = require('reserving').reserve(demand)
     head = head .. (left.jobs > 0 and shortfall(demand, served, left) or '')
-      .. (left.has_limited and ',"has_limited":true' or '') .. ',"jobs":[' .. concat(reservations, ',') .. ']'
+      .. (left.has_limited and ',"has_limited":true' or '')
+      .. ',"lease_until":' .. require('json').seconds(store.after(demand.lease))
+      .. ',"jobs":[' .. concat(reservations, ',') .. ']'
   end
   payloads[0] = head .. '}'
   return concat(payloads, '\30', 0)

@@ -33,9 +33,9 @@ function expiry.end_if_past(id)
 end
 
 -- Ends up to `limit` jobs that are past their expiry, and returns how many. It skips a bounded number of running
--- jobs.
-function expiry.end_past(limit)
-  local ended, passed = 0, 0
+-- jobs. Without `may_recover`, one whose lease has expired counts as running.
+function expiry.end_past(limit, may_recover)
+  local ended, passed, spared = 0, 0, {}
   limit = math.min(limit, 10 * store.MAX_PER_SCRIPT)
   while ended < limit and passed < store.MAX_PER_SCRIPT do
     local ids, over = store.up_to(store.expiring, store.now_digits, math.min(limit - ended, store.MAX_PER_SCRIPT)), {}
@@ -46,14 +46,21 @@ function expiry.end_past(limit)
     for _, job in ipairs(records.load(ids)) do
       if queues.has_live_lease(job) then
         call('ZADD', store.expiring, call('ZSCORE', job.queue.reserved, job.id), job.id)
-      else
+      elseif may_recover or call('HEXISTS', store.tokens, job.id) == 0 then
         over[#over + 1] = job
+      else
+        spared[#spared + 1] = job
       end
     end
     require('endings').expire(over)
     ended, passed = ended + #over, passed + #ids - #over
   end
+  expiry.watch(spared)
   return ended
+end
+
+function expiry.expire_jobs(limit, recover_until)
+  return store.may_recover(recover_until) and expiry.end_past(limit, true) or 0
 end
 
 return expiry

@@ -67,6 +67,7 @@ function leases.renew(ids, given_tokens, lease)
     lost = json.array(lost),
     cancelled = json.array(cancelled),
     interrupted = json.array(interrupted),
+    lease_until = json.seconds(lease_end),
   })
 end
 
@@ -151,7 +152,10 @@ end
 
 -- Handles the expired leases that hold others up: those of cancelled jobs, and of jobs with a limit's slot. Reserving
 -- would do that too, but their queue may be paused or have no worker.
-function leases.collect_expired(limit)
+function leases.collect_expired(limit, recover_until)
+  if not store.may_recover(recover_until) then
+    return 0
+  end
   local removed, holders = reclaim_everywhere(limit), {}
   local ids = call('SPOP', store.expired_slots, math.min(limit - removed, store.MAX_PER_SCRIPT))
   for _, job in ipairs(records.load(ids)) do

@@ -100,7 +100,7 @@ local function prepare(queue, allowance)
   local has_expired_jobs = call('ZCOUNT', store.expiring, '-inf', store.now_digits) > 0
   if has_expired_jobs and not allowance.has_ended_expired then
     allowance.has_ended_expired = true
-    require('expiry').end_past(store.MAX_PER_SCRIPT)
+    require('expiry').end_past(store.MAX_PER_SCRIPT, allowance.may_recover)
   end
   local has_orphans = call('EXISTS', store.abandoned) == 1
   if has_orphans then
@@ -130,7 +130,7 @@ function reserving.reserve(demand)
     jobs = demand.jobs,
     bytes = demand.max_bytes,
     limited = demand.limited,
-    may_recover = demand.may_recover,
+    may_recover = store.may_recover(demand.recover_until),
     blocked = store.MAX_PER_SCRIPT,
   }
   -- Tokens follow the clock, so a server that lost its last writes does not give one out again.

@@ -51,6 +51,11 @@ function store.after(seconds)
   return format('%d', min(now + store.micros(seconds), store.NEVER))
 end
 
+-- Whether this call may recover jobs whose leases have expired. The contract's consuming.py explains the time.
+function store.may_recover(recover_until)
+  return not recover_until or now < store.micros(recover_until)
+end
+
 -- A time to live, as PEXPIRE takes it.
 function store.millis(seconds)
   return format('%d', math.max(1, math.ceil(store.micros(seconds) / 1000)))
