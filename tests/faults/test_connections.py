@@ -232,7 +232,8 @@ def test_forked_producers_have_their_own_connections(make_rig, store):
     assert rig.count("ready") == 175
 
 
-def test_a_transaction_can_be_opened_as_the_process_exits(postgres_url):
+@pytest.mark.parametrize("earlier", [0, 1])
+def test_a_transaction_can_be_opened_as_the_process_exits_and_does_not_hold_it_up(postgres_url, earlier):
     program = """if True:
         import atexit, sys, pgsquehub
         queue = pgsquehub.Queue(sys.argv[1])
@@ -240,9 +241,11 @@ def test_a_transaction_can_be_opened_as_the_process_exits(postgres_url):
         def dispatch():
             with queue.transaction():
                 queue.push("Parting")
-        dispatch()"""
-    subprocess.run([sys.executable, "-c", program, postgres_url], check=True, timeout=30)
-    assert query(postgres_url, "select count(*) from pgsquehub.queue_jobs") == [(2,)]
+        for _ in range(int(sys.argv[2])):
+            dispatch()"""
+    command = [sys.executable, "-c", program, postgres_url, str(earlier)]
+    assert subprocess.run(command, check=True, timeout=30, capture_output=True).stderr == b""
+    assert query(postgres_url, "select count(*) from pgsquehub.queue_jobs") == [(earlier + 1,)]
 
 
 @on_postgres

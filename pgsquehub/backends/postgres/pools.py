@@ -50,6 +50,8 @@ class Pools:
             yield connection
         finally:
             pool.putconn(connection)
+            if _is_exiting():  # No finalizer may be left to run, and an open pool delays the exit by 20 s.
+                self.close()
 
     @asynccontextmanager
     async def aborrow(self) -> AsyncIterator[psycopg.AsyncConnection[Any]]:
@@ -116,6 +118,12 @@ class Pools:
 
     def _exhausted(self) -> StoreUnavailable:
         return unavailable(self._server.place, f"no connection came free in {self._server.timeout:g} s")
+
+
+def _is_exiting() -> bool:
+    """Whether the caller is an `atexit` function. Those run on the main thread, once that counts as ended."""
+    main = threading.main_thread()
+    return main.ident == threading.get_ident() and not main.is_alive()
 
 
 def _close(pool: ConnectionPool, owner: int) -> None:
