@@ -51,6 +51,14 @@ begin
     return json_build_object('found', listed, 'next_before', reached);
 end $$;
 
+-- Deletes finished compositions that the caller has locked.
+create function pgsquehub._delete_compositions(ids text[]) returns void
+language plpgsql as $$
+begin
+    delete from pgsquehub.queue_composition_items where composition_id = any (ids);
+    delete from pgsquehub.queue_compositions where id = any (ids);
+end $$;
+
 create function pgsquehub._prune_compositions(before timestamptz, max_compositions integer) returns bigint
 language plpgsql as $$
 declare
@@ -60,8 +68,7 @@ declare
         for update skip locked
     );
 begin
-    delete from pgsquehub.queue_composition_items where composition_id = any (ids);
-    delete from pgsquehub.queue_compositions where id = any (ids);
+    perform pgsquehub._delete_compositions(ids);
     return cardinality(ids);
 end $$;
 

@@ -33,8 +33,7 @@ begin
         order by finished_at limit max_rows
         for update skip locked
     loop
-        delete from pgsquehub.queue_composition_items where composition_id = batch.id;
-        delete from pgsquehub.queue_compositions where id = batch.id;
+        perform pgsquehub._delete_compositions(array[batch.id]);
         deleted := deleted + batch.total;
         exit when deleted >= max_rows;
     end loop;

@@ -6152,6 +6152,14 @@ begin
     return json_build_object('found', listed, 'next_before', reached);
 end $$;
 
+-- Deletes finished compositions that the caller has locked.
+create or replace function pgsquehub._delete_compositions(ids text[]) returns void
+language plpgsql as $$
+begin
+    delete from pgsquehub.queue_composition_items where composition_id = any (ids);
+    delete from pgsquehub.queue_compositions where id = any (ids);
+end $$;
+
 create or replace function pgsquehub._prune_compositions(before timestamptz, max_compositions integer) returns bigint
 language plpgsql as $$
 declare
@@ -6161,8 +6169,7 @@ declare
         for update skip locked
     );
 begin
-    delete from pgsquehub.queue_composition_items where composition_id = any (ids);
-    delete from pgsquehub.queue_compositions where id = any (ids);
+    perform pgsquehub._delete_compositions(ids);
     return cardinality(ids);
 end $$;
 
@@ -6665,8 +6672,7 @@ begin
         order by finished_at limit max_rows
         for update skip locked
     loop
-        delete from pgsquehub.queue_composition_items where composition_id = batch.id;
-        delete from pgsquehub.queue_compositions where id = batch.id;
+        perform pgsquehub._delete_compositions(array[batch.id]);
         deleted := deleted + batch.total;
         exit when deleted >= max_rows;
     end loop;
