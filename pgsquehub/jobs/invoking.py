@@ -57,7 +57,7 @@ class Invoker:
         # A bare handler is called directly, which saves a microsecond.
         if not (spec.parameters or has_hooks):
             value = job.handle()
-            if value is None and not queue_calls.get():
+            if value is None and not queue_calls.get():  # The usual case has nothing to check.
                 return None
             return _unless_calls_are_left(_finish_sync(value, job), context)
         if not has_hooks:
@@ -75,7 +75,7 @@ class Invoker:
         spec, has_hooks = job.__job__, self.hooks.wrappers or self.hooks.listeners
         if not (spec.parameters or spec.is_wrapped_async or has_hooks):
             value = await job.handle()
-            if value is None and not queue_calls.get():
+            if value is None and not queue_calls.get():  # The usual case has nothing to check.
                 return None
             return await _aunless_calls_are_left(await _finish_async(value, job), context)
         if not has_hooks:
@@ -112,7 +112,7 @@ class Invoker:
         spec = job.__job__
         if not spec.needs_supplier:
             value = await _ahandle(job, builtin_arguments(spec.parameters, context, given), scope)
-            return await _aunless_calls_are_left(value, context) if queue_calls.get() else value
+            return await _aunless_calls_are_left(value, context)
         supplier = Supplier(self.providers, self.worker_scope, context, given)
         if spec.orm_parameter is None:
             return await self._acall_supplied(job, context, supplier, scope)
