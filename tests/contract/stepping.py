@@ -3,7 +3,7 @@
 from pgsquehub.contract import operations
 from pgsquehub.contract.producing import NewComposition, NewItem
 from pgsquehub.contract.steps import NewStep
-from tests.contract.consumer import LEASE
+from tests.contract.consumer import LEASE, label_of, new_job
 
 DAY = 86400.0
 
@@ -55,3 +55,23 @@ def _every_page(consumer, operation, owner, size):
         assert len(page) <= size
         found += page
     return found
+
+
+def start(consumer, label="parent", **options):
+    consumer.add(label, **options)
+    return consumer.take()
+
+
+def take_all(consumer, steps):
+    return consumer.run(operations.take_steps(steps, LEASE))
+
+
+def state_of(consumer, held):
+    return consumer.find(held.id).state
+
+
+def start_children(consumer, parent, *labels):
+    """Suspends the parent for them. Gives their batch's id and their reservations."""
+    batch = gather(consumer, parent, 1, [new_job(label) for label in labels]).composition_id
+    assert suspend(consumer, parent, 1)
+    return batch, sorted(consumer.reserve(), key=label_of)

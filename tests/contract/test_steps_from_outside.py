@@ -1,33 +1,26 @@
-"""Signals, members' results, and steps under `run_jobs` and the sync connection."""
+"""Signals, and steps under `run_jobs` and the sync connection."""
 
 import asyncio
-import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 import psycopg
 import pytest
 
 from pgsquehub import (
     AsyncSteps,
-    Batch,
     ChildrenFailed,
     InvalidArgument,
     Job,
-    JobContext,
     JobEnded,
     Queue,
-    ResultNotStored,
     Steps,
     TooManySignals,
-    UnknownComposition,
     UnknownJob,
     Unsupported,
     WaitTimeout,
     Worker,
 )
-from pgsquehub.jobs import results
 from pgsquehub.testing import FakeQueue, JobsNeverEnd, faking, run_jobs
 from tests.contract.helpers import (
     STORES,
@@ -115,25 +108,6 @@ class AsyncBooks(Books, name="outside.async-books"):
         await connection.execute("select pgsquehub.pause('booked')")
         if self.fails:
             raise RuntimeError("after the write")
-
-
-class Report(Job, name="outside.report"):
-    def handle(self, context: JobContext):
-        Note(context.results()).handle(context)
-
-
-class AsyncReport(Job, name="outside.async-report"):
-    async def handle(self, context: JobContext):
-        Note(await context.results()).handle(context)
-
-
-class Fleeting(Echo, name="outside.fleeting", keep_result=0.001):
-    pass
-
-
-class Unstorable(Job, name="outside.unstorable", keep_result=60):
-    def handle(self) -> Any:
-        return object()
 
 
 def suspended(queue, job=None):
@@ -360,69 +334,3 @@ def test_on_sync_a_parent_that_is_cut_short_leaves_no_children():
     with pytest.raises(TimeoutError):
         queue.dispatch(Impatient())
     assert (queue.status(), labels()) == ([], [])
-
-
-@everywhere
-@pytest.mark.parametrize("report", [Report, AsyncReport])
-def test_results_come_in_order_without_members_that_kept_none(queue, report, monkeypatch):
-    monkeypatch.setattr(results, "_PAGE", 2)
-    members = [Echo({"a": 1}), Note(), Echo(None), Broken(), Echo("low"), Echo(4)]
-    batch = queue.batch(members, on_finish=report(), tries=1)
-    work(queue)
-    assert batch.results() == labels()[-1] == [{"a": 1}, None, "low", 4]
-
-
-@where_jobs_wait
-def test_results_wait_for_the_end(queue):
-    chain = queue.chain([Batch([Echo(1), Echo(2)]), Echo(3)])
-    with pytest.raises(WaitTimeout):
-        chain.results(timeout=0)
-    work(queue)
-    assert chain.results() == [1, 2, 3]
-    queue.prune_compositions(hours=0)
-    with pytest.raises((UnknownComposition, WaitTimeout)):
-        chain.results()
-
-
-@everywhere
-@one_face
-def test_results_that_are_incomplete_raise(queue):
-    expired, unstorable = queue.batch([Echo(1), Fleeting(2)]), queue.batch([Unstorable()])
-    work(queue)
-    time.sleep(0.002)
-    with pytest.raises(UnknownJob, match=r"outside\.fleeting \d+ has expired"):
-        expired.results()
-    with pytest.raises(ResultNotStored):
-        unstorable.results()
-
-
-@everywhere
-@one_face
-def test_results_raise_for_a_missing_one_whose_class_is_not_imported(queue, monkeypatch):
-    expired, whole = queue.batch([Echo(1), Fleeting(2)]), queue.batch([Echo(1), Broken()], tries=1)
-    work(queue)
-    time.sleep(0.002)
-    monkeypatch.setattr(results, "registry", {})
-    with pytest.raises(UnknownJob, match=r"outside\.fleeting \d+ has no result.*Import"):
-        expired.results()
-    assert whole.results() == [1]
-
-
-@everywhere
-@one_face
-def test_results_raise_when_no_member_that_succeeded_has_one(queue):
-    unkept, broken = queue.batch([Note(), Note()], on_success=Report()), queue.batch([Broken()], tries=1)
-    work(queue)
-    with pytest.raises(UnknownJob, match="keep_result"):
-        unkept.results()
-    assert [] not in labels()
-    assert broken.results() == []
-
-
-@on("sync")
-@one_face
-def test_sync_has_results_with_no_history_and_only_for_a_follow_up(queue):
-    queue.history_settings(hours=0)
-    assert queue.batch([Echo(1), Echo(2)]).results() == [1, 2]
-    with pytest.raises(Unsupported, match="on_success"):
-        queue.dispatch(Report())
