@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from typing import Any
 
 import psycopg
@@ -36,6 +36,10 @@ class Pools:
 
     @contextmanager
     def borrow(self) -> Iterator[psycopg.Connection[Any]]:
+        if _is_exiting():  # Finalizers may already have run, and a pool left open delays the exit by 20 s.
+            with closing(self._server.connect()) as single:
+                yield single
+            return
         while True:
             pool = self._open()
             try:
@@ -50,8 +54,6 @@ class Pools:
             yield connection
         finally:
             pool.putconn(connection)
-            if _is_exiting():  # No finalizer may be left to run, and an open pool delays the exit by 20 s.
-                self.close()
 
     @asynccontextmanager
     async def aborrow(self) -> AsyncIterator[psycopg.AsyncConnection[Any]]:
@@ -121,7 +123,7 @@ class Pools:
 
 
 def _is_exiting() -> bool:
-    """Whether the caller is an `atexit` function. Those run on the main thread, once that counts as ended."""
+    """Whether this is an `atexit` function. Those run on the main thread, once it is marked as stopped."""
     main = threading.main_thread()
     return main.ident == threading.get_ident() and not main.is_alive()
 

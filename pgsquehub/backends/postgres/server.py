@@ -81,7 +81,7 @@ class Server:
         given = urls.for_libpq(await self._parameters.aask()) if self._parameters else self._given
         return self._conninfo(given, await self._password.aask() if self._password else None)
 
-    def connect(self) -> AnyConnection:
+    def connect(self) -> psycopg.Connection[Any]:
         try:
             return psycopg.connect(self.conninfo(), **CONNECT_OPTIONS)
         except psycopg.Error as error:
