@@ -8,7 +8,8 @@ still on, it has not run, and the crash costs it nothing.
 To recover a job is to take it from a worker whose lease has expired. A worker that was frozen or cut off
 must not recover its own jobs, which are still running. It cannot rule that out by itself, since its call may
 reach the store long after it was made. So each call that may recover jobs has a `recover_until`: a time on
-the store's clock, before any of the caller's leases ends. A call that arrives later recovers nothing.
+the store's clock, before any of the caller's leases ends. A call that arrives later recovers nothing,
+though an exchange may still end a job that has been cancelled.
 """
 
 from collections.abc import Sequence
@@ -115,7 +116,9 @@ class Exchange(Struct, kw_only=True, gc=False):
 
 class Exchanged(Struct, gc=False):
     jobs: list[Reservation] = []  # in the order in which they should start
-    lease_until: float = 0.0  # seconds since the epoch, on the store's clock; none of `jobs` expires sooner
+    # In every reply to a demand: the store's time as it began to reserve, plus the lease. In seconds since
+    # the epoch. None of `jobs` expires sooner.
+    lease_until: float = 0.0
     stale: list[int] = []  # ids whose acknowledgement or outcome was refused
     # Ids among `starting` that must not start, and are to be released: the token is stale, the
     # job or its composition is cancelled, or someone else has the job locked.
@@ -134,4 +137,4 @@ class Renewed(Struct):
     lost: list[int]  # ids whose token is stale
     cancelled: list[int]  # ids, still held and renewed, whose composition has been cancelled
     interrupted: list[int] = []  # ids, likewise, that have themselves been cancelled
-    lease_until: float | None = None  # as in `Exchanged`, if a lease was given
+    lease_until: float | None = None  # as in `Exchanged`; None if `renew` was called without a lease

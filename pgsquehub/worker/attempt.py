@@ -41,7 +41,7 @@ class Source:
         self.connection = connection
         self.transactions = transactions
         self.checkpoints = checkpoints
-        self.held: dict[int, Attempt] = {}  # by token; all whose leases must be renewed
+        self.held: dict[int, Attempt] = {}  # all whose leases must be renewed, by token and oldest first
         self.confirming: list[Attempt] = []
         self.ended: list[Attempt] = []
         self.run_times: deque[RunTime] = deque()  # not yet announced

@@ -87,6 +87,7 @@ class Feed:
         self._exchanged_at = -math.inf
         self._idle_cost = 0.0
         self._restarts: int | None = None
+        self._clock_offset = 0.0  # what to add to the monotonic clock to get the store's
         self._pause = _FIRST_PAUSE  # before connecting again; it grows until an exchange succeeds
         # The demands whose replies have not been read, and when each was sent. The reply may be on its way,
         # lost, or waiting for a blocked loop. Whoever takes one from here must read it or have it undone.
@@ -105,9 +106,11 @@ class Feed:
 
     async def check(self) -> None:
         """Raises if the store cannot be reached, or does not serve this release."""
-        restarts = (await self.call(operations.inspect())).restarts
+        sent_at = monotonic()
+        store = await self.call(operations.inspect())
+        self._clock_offset = store.now - sent_at
         if self._restarts is None:
-            self._restarts = restarts
+            self._restarts = store.restarts
 
     def wake(self) -> None:
         """Ask for jobs as soon as there is room, since some may have become available."""
@@ -156,7 +159,7 @@ class Feed:
         if self.source.transactions:
             await self.source.transactions.aclose()
 
-    def recover_until(self) -> float | None:
+    def recover_until(self) -> float:
         """The time on the store's clock until which a call may recover jobs whose leases have expired.
 
         That is while this worker's own leases all have half their length left. Later, as after an outage or a
@@ -167,11 +170,13 @@ class Feed:
             for attempt in self.source.held.values():
                 if not attempt.is_lost:
                     first_end = min(first_end, attempt.lease_until)
-                    if attempt.renewed_at == attempt.demanded_at:  # never renewed, so the rest end no sooner
-                        break
+                    if attempt.renewed_at == attempt.demanded_at:
+                        break  # it has never been renewed, and the rest were reserved no earlier
         except RuntimeError:  # the monitor thread has just handed some back
             return self.recover_until()
-        return None if first_end == math.inf else first_end - self._settings.lease / 2
+        if first_end == math.inf:  # it holds none now, but may reserve one before the call arrives
+            first_end = monotonic() + self._clock_offset + self._settings.lease
+        return first_end - self._settings.lease / 2
 
     def _may_rest(self) -> bool:
         return (
@@ -220,7 +225,7 @@ class Feed:
             runner.start_confirmed(starting, reply.unconfirmed)
         if demand:
             self._after_reserving(demand, reply, sent_at, is_undone, has_overlapped)
-            if not reply.jobs and is_idle and reply.is_complete and not _is_imminent(reply):
+            if is_idle and _shows_empty(demand, reply):
                 self._found_empty(self, started)
         self._changed()
 
@@ -257,6 +262,7 @@ class Feed:
         self, demand: Demand, reply: Exchanged, sent_at: float, is_undone: bool, has_overlapped: bool
     ) -> None:
         now, jobs = monotonic(), reply.jobs
+        self._clock_offset = reply.lease_until - demand.lease - sent_at
         self._turns.record(jobs, demand.jobs)
         self._allocator.record_reply(now - sent_at, len(jobs), sum([len(job.payload) for job in jobs]))
         if reply.has_limited:
@@ -347,5 +353,9 @@ class Feed:
             return
 
 
-def _is_imminent(reply: Exchanged) -> bool:
-    return reply.wake_in is not None and reply.wake_in <= _IMMINENT
+def _shows_empty(demand: Demand, reply: Exchanged) -> bool:
+    if reply.jobs or not reply.is_complete:
+        return False
+    is_imminent = reply.wake_in is not None and reply.wake_in <= _IMMINENT
+    could_recover = demand.recover_until is None or reply.lease_until - demand.lease < demand.recover_until
+    return could_recover and not is_imminent

@@ -109,6 +109,21 @@ def test_a_call_that_arrives_after_the_lease_has_ended_spares_the_workers_own_jo
     assert (rig.settled(), rig.attempts("job")) == ([], [1])
 
 
+@side_by_side(stores=["redis"])  # On PostgreSQL, the proxy cannot tell one prepared statement from another.
+def test_a_late_call_spares_a_job_that_the_worker_has_reserved_since_making_it(rig):
+    proxy = rig.enter_context(Proxy(rig.url))
+    rig.work("--lease", 2, "--sleep", 0.01, url=proxy.url)
+    with proxy.delaying(b"\r\nrenew\r\n"):
+        with proxy.delaying(b"\r\nexpire_jobs\r\n"):
+            wait_until(lambda: proxy.delayed)
+            rig.hold("job", expires=2)
+            rig.started("job")
+            wait_until(lambda: not rig.count("reserved"))
+        requests = proxy.requests
+        wait_until(lambda: proxy.requests > requests + 10)
+    wait_until(lambda: rig.count("reserved"))
+
+
 @on_each_store
 def test_a_lost_reply_repeats_no_dispatch_and_no_settlement(rig):
     proxy = rig.enter_context(Proxy(rig.url))

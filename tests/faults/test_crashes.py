@@ -7,8 +7,9 @@ import signal
 from pgsquehub import Limit, Worker
 from pgsquehub.contract import operations
 from pgsquehub.contract.consuming import Demand, Exchange, Outcome
+from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
-from tests.worker.rig import children_of, on_each_store, side_by_side
+from tests.worker.rig import APP, children_of, on_each_store, side_by_side, stays_true
 
 
 def reserve(rig, lease, queue="default"):
@@ -85,3 +86,15 @@ def test_any_worker_frees_what_a_dead_one_held_in_a_queue_that_no_one_serves(rig
     rig.ended("waiting")
     assert batch.wait(timeout=30).state == "cancelled"
     assert rig.starts("holder") == rig.starts("member") == []
+
+
+@on_each_store
+def test_a_drain_whose_call_came_too_late_to_recover_a_job_asks_again(rig):
+    rig.dispatch("abandoned")
+    reserve(rig, lease=0.01)
+    proxy = rig.enter_context(Proxy(rig.url))
+    with proxy.delaying(b"\r\nexchange\r\n" if rig.is_redis else b"._exchange("):
+        drain = rig.spawn("drain", APP, "--lease", 1, "--sleep", 0.1, url=proxy.url)
+        wait_until(lambda: proxy.delayed)
+        stays_true(lambda: not rig.starts(), 0.6)  # more than half a lease
+    assert (drain.finish(), rig.attempts("abandoned")) == (0, [2])

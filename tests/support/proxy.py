@@ -26,7 +26,7 @@ class Proxy:
 
     def __init__(self, url):
         self.port = free_port()
-        self.requests = self.dropped_replies = 0
+        self.requests = self.delayed = self.dropped_replies = 0
         if url.startswith("redis"):
             parts = urlsplit(url)
             self._target = (parts.hostname, parts.port)
@@ -132,7 +132,8 @@ class Proxy:
             while data := await source.read(1 << 16):
                 await link.flowing.wait()
                 for containing, over in self._delays:
-                    if sink is link.server and containing in data:
+                    if sink is link.server and containing in data and not over.is_set():
+                        self.delayed += 1
                         await over.wait()
                 if sink.is_closing():
                     break

@@ -33,7 +33,7 @@ function expiry.end_if_past(id)
 end
 
 -- Ends up to `limit` jobs that are past their expiry, and returns how many. It skips a bounded number of running
--- jobs. Without `may_recover`, one whose lease has expired counts as running.
+-- jobs. Without `may_recover`, a job whose lease has expired counts as running.
 function expiry.end_past(limit, may_recover)
   local ended, passed, spared = 0, 0, {}
   limit = math.min(limit, 10 * store.MAX_PER_SCRIPT)

@@ -51,7 +51,7 @@ function store.after(seconds)
   return format('%d', min(now + store.micros(seconds), store.NEVER))
 end
 
--- Whether this call may recover jobs whose leases have expired. The contract's consuming.py explains the time.
+-- Whether this call may recover jobs whose leases have expired. The contract's consuming.py explains `recover_until`.
 function store.may_recover(recover_until)
   return not recover_until or now < store.micros(recover_until)
 end
