@@ -42,7 +42,7 @@ def test_the_server_ends_a_frozen_workers_transaction(
     with working():  # the retries need the seats that the frozen worker has locked
         assert [queue.result(job_id, timeout=30) for job_id in ids] == ["seat 1", "seat 2"]
     os.killpg(process.pid, signal.SIGCONT)
-    wait_until(lambda: process.output.count("lost its reservation") == 2, message=lambda: process.output)
+    wait_until(lambda: process.output.count("the token is stale") == 2, message=lambda: process.output)
     assert shop.committed() == (2, [2, 2], 2)
 
     after_thawing = queue.dispatch(ThreadBooking(postgres_url, 3))

@@ -152,7 +152,7 @@ def test_a_lost_reservation_rolls_back(seats, start, sql, gate):
 
     gate.touch()
 
-    wait_until(lambda: process.output.count("lost its reservation") == len(KINDS))
+    wait_until(lambda: process.output.count("the token is stale") == len(KINDS))
     seats.wait_for_transactions(0)
     seats.wait_for(NOTHING)
     assert all(sql.execute("select pgsquehub.ack(%s, %s)", each).fetchone()[0] for each in taken)
