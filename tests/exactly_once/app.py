@@ -3,11 +3,11 @@
 import asyncio
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import psycopg
 
 from pgsquehub import AsyncQueue, Fail, Job, JobContext, Queue, Release
+from tests.exactly_once.gating import must_wait
 
 queue = Queue()
 
@@ -30,9 +30,6 @@ class Booking(Job, backoff=(0,), keep_result=60):
     then: str = "return"
     seconds: float = 0
 
-    def must_wait(self, context):
-        return self.gate and context.attempt == 1 and not Path(self.gate).exists()
-
     def conclude(self):
         if self.then in ERRORS:
             raise ERRORS[self.then]()
@@ -46,7 +43,7 @@ class ThreadBooking(Booking, name="booking.thread"):
         connection.execute(SELL, [self.seat])
         connection.execute(BOOK, [context.attempt, self.seat])
         Queue(self.url).push("booking.confirm", queue="mail")
-        while self.must_wait(context):
+        while must_wait(self, context):
             time.sleep(0.01)
         match self.then:
             case "sleep":
@@ -66,7 +63,7 @@ class LoopBooking(Booking, name="booking.loop"):
         await connection.execute(SELL, [self.seat])
         await connection.execute(BOOK, [context.attempt, self.seat])
         await AsyncQueue(self.url).push("booking.confirm", queue="mail")
-        while self.must_wait(context):
+        while must_wait(self, context):
             await asyncio.sleep(0.01)
         match self.then:
             case "sleep":

@@ -31,8 +31,8 @@ class Shop:
                 and database = (select oid from pg_database where datname = current_database())
         """).fetchone()[0]
 
-    def wait_for_transactions(self, count):
-        wait_until(lambda: self.open_transactions() == count, 30)
+    def wait_for_no_transactions(self):
+        wait_until(lambda: self.open_transactions() == 0, 30)
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated
 
 import django
@@ -18,6 +17,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from pgsquehub import AsyncQueue, Fail, Job, JobContext, Queue, Release, Transactional, Unsupported
+from tests.exactly_once.gating import must_wait
 
 URL = os.environ["DATABASE_URL"]
 PARAMETERS = conninfo_to_dict(URL)
@@ -79,9 +79,6 @@ class Booking(Job, backoff=(0,), keep_result=60):
     then: str = "return"
     gate: str | None = None  # the first attempt waits until this file exists
 
-    def must_wait(self, context):
-        return self.gate and context.attempt == 1 and not Path(self.gate).exists()
-
     def conclude(self, closing):
         closing.fails = self.then == "fail to close"
         if self.then in ERRORS:
@@ -138,7 +135,7 @@ def define_sync(driver):
             self.write(session, context)
             queue.dispatch(Confirm(self.seat))
             queue.after_commit(Held(self.seat))
-            while self.must_wait(context):
+            while must_wait(self, context):
                 time.sleep(0.01)
             self.misbehave(session)
             return self.conclude(closing)
@@ -162,7 +159,9 @@ def define_async(driver, **connect_args):
             await session.run_sync(self.write, context)
             await async_queue.dispatch(Confirm(self.seat))
             await async_queue.after_commit(Held(self.seat), within=session)
-            while self.must_wait(context):
+            # This prepares the worker's ping, since a freeze while asyncpg does so would outlast the lease.
+            await session.execute(text("select 1"))
+            while must_wait(self, context):
                 await asyncio.sleep(0.01)
             await session.run_sync(self.misbehave)
             return self.conclude(closing)
@@ -185,7 +184,7 @@ class DjangoBooking(Booking, name="django"):
         rows.create(seat=-1 if self.then == "break a constraint" else self.seat, attempt=context.attempt)
         queue.dispatch(Confirm(self.seat))
         transaction.on_commit(lambda: queue.dispatch(Held(self.seat)))
-        while self.must_wait(context):
+        while must_wait(self, context):
             time.sleep(0.01)
         match self.then:
             case "commit":

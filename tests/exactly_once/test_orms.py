@@ -16,6 +16,7 @@ from sqlalchemy.orm import Session
 
 from pgsquehub import SUPPLIED, InvalidJob, InvalidStep, Job, Queue, Steps, Transactional, Unsupported, job
 from pgsquehub.testing import FakeQueue, run_jobs
+from tests.exactly_once.gating import wait_at_gate
 from tests.support.waiting import wait_until
 
 KINDS = ["psycopg", "psycopg2", "async psycopg", "async asyncpg", "django"]
@@ -48,13 +49,13 @@ class Seats:
             lambda: set(map(str, self.committed().values())) == {str(state)}, 30, message=self.committed
         )
 
-    def wait_for_transactions(self, count):
+    def wait_for_no_transactions(self):
         query = """
             select count(*) from pg_locks join pg_stat_activity using (pid)
             where relation = 'pgsquehub.queue_jobs'::regclass and mode = 'RowExclusiveLock'
                 and datname = current_database()
                 and pid in (select pid from pg_locks where relation = 'seats'::regclass)"""
-        wait_until(lambda: self._sql.execute(query).fetchone() == (count,), 30)
+        wait_until(lambda: self._sql.execute(query).fetchone() == (0,), 30)
 
     def infos(self):
         return {key: self._queue.job(job_id) for key, (_, job_id) in self.ids.items()}
@@ -90,7 +91,7 @@ def test_whatever_a_handler_does_it_commits_all_with_its_acknowledgement_or_noth
     )
     process.terminate()
     process.finish()
-    seats.wait_for_transactions(0)
+    seats.wait_for_no_transactions()
     assert seats.committed() == {key: ONCE if key[1] in succeeding else NOTHING for key in seats.ids}
     infos = seats.infos()
     assert "flush()" in infos["psycopg", "commit"].errors[0].message
@@ -104,7 +105,7 @@ def test_whatever_a_handler_does_it_commits_all_with_its_acknowledgement_or_noth
 def test_a_killed_workers_writes_are_made_once_by_the_retry(seats, start, gate):
     seats.book(gate=gate)
     process = start("work", "--lease", LEASE)
-    seats.wait_for_transactions(len(KINDS))
+    wait_at_gate(gate, len(KINDS))
 
     process.kill_group()
 
@@ -115,7 +116,7 @@ def test_a_killed_workers_writes_are_made_once_by_the_retry(seats, start, gate):
 def test_the_server_ends_a_frozen_workers_transaction(seats, start, gate):
     seats.book(gate=gate)
     process = start("work", "--lease", LEASE)
-    seats.wait_for_transactions(len(KINDS))
+    wait_at_gate(gate, len(KINDS))
 
     os.killpg(process.pid, signal.SIGSTOP)
 
@@ -131,7 +132,7 @@ def test_the_server_ends_a_frozen_workers_transaction(seats, start, gate):
 def test_a_slow_handler_outlasts_the_lease(seats, start, sql, gate):
     seats.book(gate=gate)
     start("work", "--lease", LEASE)
-    seats.wait_for_transactions(len(KINDS))
+    wait_at_gate(gate, len(KINDS))
     [began] = sql.execute("select now()").fetchone()
     renewed = "select count(*) from pgsquehub.queue_jobs where lease_until > %s + %s * interval '1 s'"
     wait_until(lambda: sql.execute(renewed, [began, 2.5 * LEASE]).fetchone() == (len(KINDS),), interval=0.05)
@@ -145,7 +146,7 @@ def test_a_slow_handler_outlasts_the_lease(seats, start, sql, gate):
 def test_a_lost_reservation_rolls_back(seats, start, sql, gate):
     seats.book(gate=gate)
     process = start("work")
-    seats.wait_for_transactions(len(KINDS))
+    wait_at_gate(gate, len(KINDS))
     with sql.transaction():
         sql.execute("update pgsquehub.queue_jobs set lease_until = '-infinity'")
         taken = [sql.execute("select id, token from pgsquehub.reserve()").fetchone() for _ in KINDS]
@@ -153,7 +154,7 @@ def test_a_lost_reservation_rolls_back(seats, start, sql, gate):
     gate.touch()
 
     wait_until(lambda: process.output.count("the token is stale") == len(KINDS))
-    seats.wait_for_transactions(0)
+    seats.wait_for_no_transactions()
     seats.wait_for(NOTHING)
     assert all(sql.execute("select pgsquehub.ack(%s, %s)", each).fetchone()[0] for each in taken)
 
