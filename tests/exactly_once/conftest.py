@@ -5,14 +5,15 @@ import pytest
 
 from pgsquehub import Worker
 from tests.exactly_once.app import TABLES, LoopBooking, ThreadBooking
+from tests.exactly_once.gating import count_arrivals
 from tests.support.waiting import wait_until
 
 
 class Shop:
     """What another connection sees of the bookings."""
 
-    def __init__(self, sql):
-        self._sql = sql
+    def __init__(self, sql, gate):
+        self._sql, self._gate = sql, gate
         sql.execute(TABLES)
 
     def committed(self):
@@ -27,17 +28,21 @@ class Shop:
         return self._sql.execute("""
             select count(*) from pg_locks
             where relation = 'pgsquehub.queue_jobs'::regclass and mode = 'RowExclusiveLock'
-                and pid in (select pid from pg_locks where relation = 'bookings'::regclass)
+                and pid in (select pid from pg_locks where relation = 'seats'::regclass)
                 and database = (select oid from pg_database where datname = current_database())
         """).fetchone()[0]
 
-    def wait_for_no_transactions(self):
-        wait_until(lambda: self.open_transactions() == 0, 30)
+    def wait_for_transactions(self, count):
+        """Waits until this many are open, with their handlers at the gate.
+
+        Locks alone would not do, since the server takes them before a handler has read its reply.
+        """
+        wait_until(lambda: count_arrivals(self._gate) >= count and self.open_transactions() == count, 30)
 
 
 @pytest.fixture
-def shop(sql):
-    return Shop(sql)
+def shop(sql, gate):
+    return Shop(sql, gate)
 
 
 @pytest.fixture(params=[ThreadBooking, LoopBooking], ids=["sync", "async"])

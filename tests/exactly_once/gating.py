@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from tests.support.waiting import wait_until
-
 
 def must_wait(booking, context):
     if not booking.gate or context.attempt > 1 or Path(booking.gate).exists():
@@ -12,9 +10,5 @@ def must_wait(booking, context):
     return True
 
 
-def wait_at_gate(gate, count):
-    """Waits until this many handlers have written, and have no statement under way.
-
-    Their locks would not show that, since the server takes them before the handler reads its reply.
-    """
-    wait_until(lambda: len(list(gate.parent.glob(f"{gate.name}.*"))) == count, 30)
+def count_arrivals(gate):
+    return len(list(gate.parent.glob(f"{gate.name}.*")))

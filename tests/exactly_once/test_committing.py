@@ -4,7 +4,6 @@ import pytest
 
 from pgsquehub import Batch, Queue, Unsupported, Worker
 from tests.exactly_once.app import ThreadBooking
-from tests.exactly_once.gating import wait_at_gate
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
@@ -19,7 +18,7 @@ def drain(queue):
 def test_nothing_shows_until_the_handler_returns(booking, postgres_url, queue, shop, gate, working):
     job_id = queue.dispatch(booking(postgres_url, gate=str(gate)))
     with working():
-        wait_at_gate(gate, 1)
+        shop.wait_for_transactions(1)
         assert shop.committed() == NOTHING
 
     assert shop.committed() == ONCE
@@ -79,14 +78,14 @@ def test_a_timeout_rolls_back(booking, then, postgres_url, queue, shop):
 
     wait_until(lambda: queue.failed.get(job_id))  # a thread that overran is settled when it ends
     assert queue.failed.get(job_id).error_type.endswith("JobTimeout")
-    shop.wait_for_no_transactions()
+    shop.wait_for_transactions(0)
     assert shop.committed() == NOTHING
 
 
 def test_a_lost_reservation_rolls_back(booking, postgres_url, queue, shop, sql, gate, working):
     queue.dispatch(booking(postgres_url, gate=str(gate)))
     with working():
-        wait_at_gate(gate, 1)
+        shop.wait_for_transactions(1)
         with sql.transaction():
             sql.execute("update pgsquehub.queue_jobs set lease_until = '-infinity'")
             taken = sql.execute("select id, token from pgsquehub.reserve()").fetchone()
@@ -111,7 +110,7 @@ def test_a_member_cancelled_while_waiting_for_a_connection_is_skipped(
 ):
     batch = queue.batch([ThreadBooking(postgres_url, seat, str(gate)) for seat in (1, 2)])
     with working(transactions=1):
-        wait_at_gate(gate, 1)
+        shop.wait_for_transactions(1)
         assert batch.cancel()
         gate.touch()
         status = batch.wait(timeout=15)

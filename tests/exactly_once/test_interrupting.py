@@ -1,6 +1,5 @@
 """An interrupted job commits nothing, and leaves nothing running on the server."""
 
-from tests.exactly_once.gating import wait_at_gate
 from tests.support.waiting import wait_until
 
 SLEEPING = (
@@ -20,7 +19,7 @@ def test_a_statement_that_is_under_way_is_cancelled(booking, postgres_url, queue
 def test_a_job_that_waits_for_a_transaction_never_starts(booking, postgres_url, queue, shop, gate, working):
     first, second = queue.dispatch_many([booking(postgres_url, 1, str(gate)), booking(postgres_url, 2)])
     with working(transactions=1):
-        wait_at_gate(gate, 1)
+        shop.wait_for_transactions(1)
         queue.cancel(second, interrupt=True)
         wait_until(lambda: queue.job(second).state == "cancelled", 5)
     assert (queue.job(first).state, shop.committed()) == ("succeeded", (1, [1], 1))

@@ -6,7 +6,6 @@ import signal
 import pytest
 
 from tests.exactly_once.app import LoopBooking, ThreadBooking
-from tests.exactly_once.gating import wait_at_gate
 from tests.support.waiting import wait_until
 
 LEASE = 1
@@ -19,7 +18,7 @@ def held_in_another_process(spawn, postgres_url, queue, shop, gate):
         [ThreadBooking(postgres_url, 1, str(gate)), LoopBooking(postgres_url, 2, str(gate))]
     )
     process = spawn("work", "tests.exactly_once.app", "--lease", LEASE, env={"DATABASE_URL": postgres_url})
-    wait_at_gate(gate, 2)
+    shop.wait_for_transactions(2)
     return process, ids
 
 
@@ -62,7 +61,7 @@ def test_a_slow_handler_outlasts_the_lease(postgres_url, queue, shop, sql, gate,
         return shop.open_transactions() == 0
 
     with working(lease=LEASE):
-        wait_at_gate(gate, 5)
+        shop.wait_for_transactions(5)
         gate.touch()
         wait_until(all_end_with_none_up_for_grabs, interval=0.05)
 
@@ -83,7 +82,7 @@ def test_connections_are_bounded_and_renewal_needs_none_of_them(
         return sql.execute(renewed, [moment, 2.2 * LEASE]).fetchone() == (8,)
 
     with working(concurrency=8, transactions=2, lease=LEASE):
-        wait_at_gate(gate, 2)
+        shop.wait_for_transactions(2)
         [began] = sql.execute("select now()").fetchone()
         wait_until(lambda: all_are_renewed_beyond(began), interval=0.05)
         gate.touch()

@@ -16,7 +16,6 @@ from sqlalchemy.orm import Session
 
 from pgsquehub import SUPPLIED, InvalidJob, InvalidStep, Job, Queue, Steps, Transactional, Unsupported, job
 from pgsquehub.testing import FakeQueue, run_jobs
-from tests.exactly_once.gating import wait_at_gate
 from tests.support.waiting import wait_until
 
 KINDS = ["psycopg", "psycopg2", "async psycopg", "async asyncpg", "django"]
@@ -49,14 +48,6 @@ class Seats:
             lambda: set(map(str, self.committed().values())) == {str(state)}, 30, message=self.committed
         )
 
-    def wait_for_no_transactions(self):
-        query = """
-            select count(*) from pg_locks join pg_stat_activity using (pid)
-            where relation = 'pgsquehub.queue_jobs'::regclass and mode = 'RowExclusiveLock'
-                and datname = current_database()
-                and pid in (select pid from pg_locks where relation = 'seats'::regclass)"""
-        wait_until(lambda: self._sql.execute(query).fetchone() == (0,), 30)
-
     def infos(self):
         return {key: self._queue.job(job_id) for key, (_, job_id) in self.ids.items()}
 
@@ -72,7 +63,7 @@ def start(spawn, postgres_url):
     return lambda command, *flags: spawn(command, "tests.exactly_once.orm_app", *flags, env=environment)
 
 
-def test_whatever_a_handler_does_it_commits_all_with_its_acknowledgement_or_nothing(seats, start, sql):
+def test_whatever_a_handler_does_it_commits_all_with_its_acknowledgement_or_nothing(seats, shop, start, sql):
     succeeding = ["return", "savepoint", "raise after the commit"]
     failing = ["raise", "fail", "commit", "commit in SQL", "commit the connection", "rollback"]
     failing += ["swallow an error", "break a constraint", "fail to close", "write elsewhere"]
@@ -91,7 +82,7 @@ def test_whatever_a_handler_does_it_commits_all_with_its_acknowledgement_or_noth
     )
     process.terminate()
     process.finish()
-    seats.wait_for_no_transactions()
+    shop.wait_for_transactions(0)
     assert seats.committed() == {key: ONCE if key[1] in succeeding else NOTHING for key in seats.ids}
     infos = seats.infos()
     assert "flush()" in infos["psycopg", "commit"].errors[0].message
@@ -102,10 +93,10 @@ def test_whatever_a_handler_does_it_commits_all_with_its_acknowledgement_or_noth
     assert sql.execute(in_one_transaction).fetchone()[0] >= 2 * len(KINDS)  # savepoints have ids of their own
 
 
-def test_a_killed_workers_writes_are_made_once_by_the_retry(seats, start, gate):
+def test_a_killed_workers_writes_are_made_once_by_the_retry(seats, shop, start, gate):
     seats.book(gate=gate)
     process = start("work", "--lease", LEASE)
-    wait_at_gate(gate, len(KINDS))
+    shop.wait_for_transactions(len(KINDS))
 
     process.kill_group()
 
@@ -113,10 +104,10 @@ def test_a_killed_workers_writes_are_made_once_by_the_retry(seats, start, gate):
     seats.wait_for(BY_THE_RETRY)
 
 
-def test_the_server_ends_a_frozen_workers_transaction(seats, start, gate):
+def test_the_server_ends_a_frozen_workers_transaction(seats, shop, start, gate):
     seats.book(gate=gate)
     process = start("work", "--lease", LEASE)
-    wait_at_gate(gate, len(KINDS))
+    shop.wait_for_transactions(len(KINDS))
 
     os.killpg(process.pid, signal.SIGSTOP)
 
@@ -129,10 +120,10 @@ def test_the_server_ends_a_frozen_workers_transaction(seats, start, gate):
     seats.wait_for(BY_THE_RETRY)
 
 
-def test_a_slow_handler_outlasts_the_lease(seats, start, sql, gate):
+def test_a_slow_handler_outlasts_the_lease(seats, shop, start, sql, gate):
     seats.book(gate=gate)
     start("work", "--lease", LEASE)
-    wait_at_gate(gate, len(KINDS))
+    shop.wait_for_transactions(len(KINDS))
     [began] = sql.execute("select now()").fetchone()
     renewed = "select count(*) from pgsquehub.queue_jobs where lease_until > %s + %s * interval '1 s'"
     wait_until(lambda: sql.execute(renewed, [began, 2.5 * LEASE]).fetchone() == (len(KINDS),), interval=0.05)
@@ -143,10 +134,10 @@ def test_a_slow_handler_outlasts_the_lease(seats, start, sql, gate):
     seats.wait_for(ONCE)
 
 
-def test_a_lost_reservation_rolls_back(seats, start, sql, gate):
+def test_a_lost_reservation_rolls_back(seats, shop, start, sql, gate):
     seats.book(gate=gate)
     process = start("work")
-    wait_at_gate(gate, len(KINDS))
+    shop.wait_for_transactions(len(KINDS))
     with sql.transaction():
         sql.execute("update pgsquehub.queue_jobs set lease_until = '-infinity'")
         taken = [sql.execute("select id, token from pgsquehub.reserve()").fetchone() for _ in KINDS]
@@ -154,7 +145,7 @@ def test_a_lost_reservation_rolls_back(seats, start, sql, gate):
     gate.touch()
 
     wait_until(lambda: process.output.count("the token is stale") == len(KINDS))
-    seats.wait_for_no_transactions()
+    shop.wait_for_transactions(0)
     seats.wait_for(NOTHING)
     assert all(sql.execute("select pgsquehub.ack(%s, %s)", each).fetchone()[0] for each in taken)
 
