@@ -1,6 +1,7 @@
 import os
 import random
 import socket
+import threading
 from urllib.parse import quote, urlencode
 
 from pgsquehub.backends.postgres.url import parameters
@@ -9,6 +10,7 @@ LOOPBACK = "127.0.0.1"
 
 _random = random.SystemRandom()
 _given = set()
+_choosing = threading.Lock()  # tests that run side by side ask from several threads
 
 
 def free_port():
@@ -17,14 +19,15 @@ def free_port():
     It lies below those that the kernel hands to clients, in a range of this xdist worker's own.
     """
     first = 12_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 10 * 2_000
-    for port in _random.sample(sorted(set(range(first, first + 2_000)) - _given), 100):
-        with socket.socket() as probe:
-            try:
-                probe.bind((LOOPBACK, port))
-            except OSError:
-                continue
-        _given.add(port)
-        return port
+    with _choosing:
+        for port in _random.sample(sorted(set(range(first, first + 2_000)) - _given), 100):
+            with socket.socket() as probe:
+                try:
+                    probe.bind((LOOPBACK, port))
+                except OSError:
+                    continue
+            _given.add(port)
+            return port
     raise RuntimeError("No free port on loopback.")
 
 
